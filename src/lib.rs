@@ -1,0 +1,1 @@
+//! Memory pools over any kind of memory, behind a C ABI.
