@@ -1,0 +1,54 @@
+/* An operation opens a Lua state, runs a script that makes trees, strings and closures, and closes
+ * the state. */
+#include <lauxlib.h>
+#include <lua.h>
+#include <lualib.h>
+
+#include "adapters/heap.h"
+#include "support/require.h"
+#include "workloads/workloads.h"
+
+enum { HASH_SEED = 1 };
+
+static const char SCRIPT[] =
+    "local function tree(depth)\n"
+    "  return depth == 0 and {} or {tree(depth - 1), tree(depth - 1)}\n"
+    "end\n"
+    "local function count(node)\n"
+    "  return node[1] and 1 + count(node[1]) + count(node[2]) or 1\n"
+    "end\n"
+    "local kept = tree(12)\n"
+    "for _ = 1, 16 do assert(count(tree(9)) == 2^10 - 1) end\n"
+    "local records = {}\n"
+    "for i = 1, 5000 do\n"
+    "  local name = ('item ' .. i):rep(1 + i % 16)\n"
+    "  records[i] = {id = i, name = function() return name end}\n"
+    "end\n"
+    "for _, record in ipairs(records) do\n"
+    "  assert(record.name() == ('item ' .. record.id):rep(1 + record.id % 16))\n"
+    "end\n"
+    "assert(count(kept) == 2^13 - 1)\n";
+
+static void *allocate(void *user, void *block, size_t old_size, size_t size) {
+  (void)old_size;
+  heap_t heap = *(heap_t *)user;
+  if (size > 0) return block ? heap_realloc(heap, block, size) : heap_alloc(heap, size);
+  if (block) heap_free(heap, block);
+  return NULL;
+}
+
+static void use_state(heap_t *heap) {
+  lua_State *lua = lua_newstate(allocate, heap, HASH_SEED);
+  REQUIRE(lua);
+  luaL_openlibs(lua);
+  REQUIRE(luaL_dostring(lua, SCRIPT) == LUA_OK);
+  lua_close(lua);
+}
+
+void run_lua(stopwatch_t *watch) {
+  heap_t heap = heap_create(HEAP_LONG_LIVED);
+  stopwatch_start(watch);
+  while (stopwatch_take_batch(watch, 1)) use_state(&heap);
+  stopwatch_stop(watch);
+  heap_destroy(heap);
+}
