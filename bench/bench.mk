@@ -1,0 +1,66 @@
+# make bench           times libpool beside its peers, then runs bench-figures
+# make bench-figures   libpool's own targets for memory use, copying and the cost of a failure
+#
+# For tuning: make bench ROWS="pair churn" PEERS=mimalloc ROUNDS=3 (ROWS leaves the figures out)
+#             make bench PEERS=mimalloc-theap   (an extra peer: mimalloc's thread-bound handles)
+#             make bench-figures FIGURES="vector failure"
+#             perf record $(BUILD)/bench/libpool churn 10   (ten times the work; --list names rows)
+#
+# Include this file after examples/examples.mk, which builds SQLite and Lua.
+
+PYTHON ?= python3
+PEERS ?= mimalloc jemalloc umf-scalable umf-disjoint
+ROUNDS ?= 4
+
+include bench/sources/sources.mk
+
+libpool_LIBS = $(POOL_LIBS)
+libpool_LIBRARY = $(LIBRARY)
+
+# The part of a name before a dash picks the adapter and the library; the rest is a variant.
+ALLOCATORS := libpool mimalloc mimalloc-theap jemalloc umf-scalable umf-disjoint
+family = $(firstword $(subst -, ,$(1)))
+pinned_version = $(shell sed -n 's/^$(1)==//p' bench/sources/requirements.txt)
+mimalloc-theap_VARIANT := -DUSE_THEAP
+umf-scalable_VARIANT = -DPACKAGE_VERSIONS='"$(call pinned_version,umf) with TBB $(call pinned_version,tbb)"'
+umf-disjoint_VARIANT = -DPACKAGE_VERSIONS='"$(call pinned_version,umf)"' -DUSE_DISJOINT
+
+BENCH_BUILD := $(BUILD)/bench
+BENCH_CFLAGS = $(POOL_CFLAGS) -std=gnu11 -O2 -g -pthread -iquote bench
+BENCH_SHARED := $(wildcard bench/support/*) bench/bench.mk
+BENCH_WORKLOADS := $(wildcard bench/workloads/*.c bench/support/*.c)
+BENCH_FIGURES := $(wildcard bench/figures/*.c) bench/support/system.c
+BENCH_GUESTS := $(BUILD)/guests/O2/sqlite.o $(BUILD)/guests/O2/lua.o
+
+# Aligned functions keep an adapter's size from shifting the code that all binaries share.
+compile_workloads = $(CC) $(BENCH_CFLAGS) -falign-functions=64 $(GUEST_CFLAGS) \
+  $($(call family,$(1))_CFLAGS) $($(1)_VARIANT) -DADAPTER='"adapters/$(call family,$(1)).h"' \
+  $(BENCH_WORKLOADS) bench/adapters/$(call family,$(1)).c
+
+define allocator_rules
+$(BENCH_BUILD)/$(1): $(wildcard bench/workloads/* bench/adapters/*) $(BENCH_SHARED) \
+    $(BENCH_GUESTS) $($(2)_LIBRARY)
+	@mkdir -p $$(@D)
+	@echo "$(CC) $$@"
+	@$$(call compile_workloads,$(1)) $(BENCH_GUESTS) -o $$@ $$($(2)_LIBS) $(GUEST_LIBS)
+
+lint-bench-$(1): $(GUEST_SOURCES).stamp $($(2)_HEADERS)
+	@$$(call compile_workloads,$(1)) -fsyntax-only
+endef
+$(foreach name,$(ALLOCATORS),$(eval $(call allocator_rules,$(name),$(call family,$(name)))))
+
+$(BENCH_BUILD)/figures: $(wildcard bench/figures/*) $(BENCH_SHARED) $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) $(BENCH_CFLAGS) $(BENCH_FIGURES) -o $@ $(POOL_LIBS) -lm
+
+.PHONY: bench bench-figures lint-bench $(ALLOCATORS:%=lint-bench-%)
+
+bench: $(addprefix $(BENCH_BUILD)/,libpool $(PEERS) figures)
+	@$(PYTHON) -B bench/driver $(BENCH_BUILD) --rounds $(ROUNDS) --peers $(PEERS) --rows $(ROWS)
+	$(if $(ROWS),,@echo && $(BENCH_BUILD)/figures $(FIGURES))
+
+bench-figures: $(BENCH_BUILD)/figures
+	@$< $(FIGURES)
+
+lint-bench: $(ALLOCATORS:%=lint-bench-%)
+	$(CC) $(BENCH_CFLAGS) $(BENCH_FIGURES) -fsyntax-only
