@@ -1,13 +1,63 @@
 CARGO ?= cargo
+PREFIX ?= /usr/local
 
-.PHONY: all test lint
+BUILD := target/make
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+SONAME := libpool.so.1
+SOURCES := $(shell find src -name '*.rs') Cargo.toml Cargo.lock build.rs cbindgen.toml
 
-all:
-	$(CARGO) build --release --locked
+LIBRARY := $(BUILD)/lib/libpool.so
+# With assertions, panic triggers and ordinary TLS, for the C harness.
+CHECKED_LIBRARY := $(BUILD)/checked/libpool.so
+POOL_CFLAGS := -Iinclude -Wall -Wextra -Werror
+POOL_LIBS := -L$(BUILD)/lib -lpool -Wl,-rpath,'$(abspath $(BUILD)/lib)'
 
-test: all
-	$(CARGO) test --locked
+.PHONY: all example test test-library header lint install clean
+.DELETE_ON_ERROR:
+
+all: $(LIBRARY)
+
+# Builds with the flags $(1), and copies the library out of cargo's folder $(2).
+define build_library
+	$(CARGO) build --locked --target-dir target $(1)
+	mkdir -p $(@D)
+	install target/$(2)/libpool.so $(@D)/$(SONAME)
+	ln -sf $(SONAME) $@
+endef
+
+$(LIBRARY): $(SOURCES)
+	$(call build_library,--release,release)
+
+$(CHECKED_LIBRARY): $(SOURCES)
+	$(call build_library,--features "test-hooks dynamic-tls",debug)
+
+$(BUILD)/%: examples/%.c include/pool.h $(LIBRARY)
+	$(CC) -g $(POOL_CFLAGS) $< $(POOL_LIBS) -o $@
+
+example: $(BUILD)/quickstart
+	$<
+
+test: test-library test-examples
+
+test-library: $(LIBRARY) $(CHECKED_LIBRARY)
+	$(CARGO) test --locked --target-dir target -- --nocapture
+
+header:
+	POOL_WRITE_HEADER=1 $(CARGO) test --locked --target-dir target --test header is_current
 
 lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
+	$(CARGO) clippy --locked --all-targets --all-features -- -D warnings
+
+install: $(LIBRARY)
+	install -D -m 644 include/pool.h '$(DESTDIR)$(PREFIX)/include/pool.h'
+	install -D $(LIBRARY) '$(DESTDIR)$(PREFIX)/lib/$(SONAME).$(VERSION)'
+	ln -sf $(SONAME).$(VERSION) '$(DESTDIR)$(PREFIX)/lib/$(SONAME)'
+	ln -sf $(SONAME) '$(DESTDIR)$(PREFIX)/lib/libpool.so'
+
+clean:
+	rm -rf target
+
+include examples/examples.mk
+include bench/bench.mk

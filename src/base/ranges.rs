@@ -1,0 +1,329 @@
+//! A best-fit allocator of address ranges, exact to the byte, that never touches them.
+//!
+//! Spans tile each region. A span is in use or is a hole, and two holes of one region are never
+//! neighbours. Spans' cells belong to whatever lock guards the [`Ranges`].
+
+use super::{Address, Heap, HeapFull, Order, Range, Ref, Tree, TreeLinks};
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+/// A range of region `R`, and what it is used for.
+#[repr(C)]
+pub struct Span<R, U> {
+    // All that a search reads is in the first cache line.
+    range: Cell<Range>,
+    by_address: TreeLinks<Self>,
+    by_size: TreeLinks<Self>,
+    pub region: R,
+    usage: Cell<Option<U>>,
+}
+
+impl<R, U: Copy> Span<R, U> {
+    pub fn range(&self) -> Range {
+        self.range.get()
+    }
+
+    /// `None` for a hole.
+    pub fn usage(&self) -> Option<U> {
+        self.usage.get()
+    }
+
+    pub fn change_usage(&self, usage: U) {
+        let previous = self.usage.replace(Some(usage));
+        debug_assert!(previous.is_some());
+    }
+}
+
+struct ByAddress<R, U>(PhantomData<(R, U)>);
+struct BySize<R, U>(PhantomData<(R, U)>);
+
+impl<R, U> Order for ByAddress<R, U> {
+    type Member = Span<R, U>;
+    type Key = Address;
+    fn links(span: &Span<R, U>) -> &TreeLinks<Span<R, U>> {
+        &span.by_address
+    }
+    fn key(span: &Span<R, U>) -> Address {
+        span.range.get().start
+    }
+}
+
+impl<R, U> Order for BySize<R, U> {
+    type Member = Span<R, U>;
+    type Key = u128;
+    fn links(span: &Span<R, U>) -> &TreeLinks<Span<R, U>> {
+        &span.by_size
+    }
+    fn key(span: &Span<R, U>) -> u128 {
+        size_key(span.range.get())
+    }
+}
+
+/// Length, then address, as one number so that comparing does not branch.
+fn size_key(range: Range) -> u128 {
+    (range.len as u128) << 64 | range.start.0 as u128
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Search {
+    /// Tries a few holes that may be too misaligned, then one that surely is not.
+    Quick,
+    Exhaustive,
+}
+
+const QUICK_TRIES: usize = 8;
+/// Carving a hole's middle makes two more spans, and no change makes more.
+const SPARES: usize = 2;
+
+pub struct Ranges<R, U> {
+    spans: Tree<ByAddress<R, U>>,
+    holes: Tree<BySize<R, U>>,
+    /// Room for spans, so that no change fails half done.
+    spares: [Option<NonNull<Span<R, U>>>; SPARES],
+}
+
+// SAFETY: the spares are owned, and the rest is `Ref`s.
+unsafe impl<R, U> Send for Ranges<R, U> {}
+
+impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
+    pub const fn new() -> Self {
+        Self { spans: Tree::new(), holes: Tree::new(), spares: [None; SPARES] }
+    }
+
+    /// Must come before each `add`, `carve` or `shrink`.
+    #[inline]
+    pub fn prepare(&mut self, heap: &mut Heap) -> Result<(), HeapFull> {
+        for spare in self.spares.iter_mut().filter(|spare| spare.is_none()) {
+            *spare = Some(heap.reserve()?);
+        }
+        Ok(())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Ref<Span<R, U>>> + use<R, U> {
+        self.spans.iter()
+    }
+
+    pub fn find(&self, address: Address) -> Option<Ref<Span<R, U>>> {
+        self.spans.at_most(address).filter(|span| span.range().contains(address))
+    }
+
+    pub fn after(&self, span: Ref<Span<R, U>>) -> Option<Ref<Span<R, U>>> {
+        Tree::<ByAddress<R, U>>::next(span)
+    }
+
+    pub fn last(&self) -> Option<Ref<Span<R, U>>> {
+        self.spans.last()
+    }
+
+    pub fn largest_hole(&self) -> Option<Ref<Span<R, U>>> {
+        self.holes.last()
+    }
+
+    /// The largest hole that sorts, by length and then address, no later than `bound`.
+    pub fn largest_hole_up_to(&self, bound: Range) -> Option<Ref<Span<R, U>>> {
+        self.holes.at_most(size_key(bound))
+    }
+
+    /// The smallest hole that holds `len` aligned bytes, and where.
+    pub fn best_fit(
+        &self,
+        len: usize,
+        alignment: usize,
+        search: Search,
+    ) -> Option<(Ref<Span<R, U>>, Range)> {
+        let at_least = |len| self.holes.at_least(size_key(Range { start: Address(0), len }));
+        let (mut hole, mut tries) = (at_least(len)?, 0);
+        loop {
+            if let Some(place) = hole.range().fit(len, alignment) {
+                return Some((hole, place));
+            }
+            tries += 1;
+            hole = if search == Search::Quick && tries == QUICK_TRIES {
+                at_least(len.saturating_add(alignment - 1))?
+            } else {
+                Tree::<BySize<R, U>>::next(hole)?
+            };
+        }
+    }
+
+    pub fn hole_after(&self, span: Ref<Span<R, U>>) -> Option<Ref<Span<R, U>>> {
+        self.after(span).filter(|next| Self::is_hole_in(*next, span.region))
+    }
+
+    /// Adds free addresses, which start a region or continue it. Returns the hole that has them.
+    pub fn add(&mut self, heap: &mut Heap, region: R, range: Range) -> Ref<Span<R, U>> {
+        let span = self.new_span(region, range);
+        self.spans.insert(span);
+        self.merge(heap, span)
+    }
+
+    /// Puts `part` of a hole to use.
+    pub fn carve(&mut self, hole: Ref<Span<R, U>>, part: Range, usage: U) -> Ref<Span<R, U>> {
+        debug_assert!(hole.usage().is_none() && hole.range().covers(part) && part.len > 0);
+        self.holes.remove(hole);
+        let mut span = hole;
+        if part.start > hole.range().start {
+            span = self.split(hole, part.start);
+            self.holes.insert(hole);
+        }
+        if part.end() < span.range().end() {
+            let rest = self.split(span, part.end());
+            self.holes.insert(rest);
+        }
+        span.usage.set(Some(usage));
+        span
+    }
+
+    /// Makes a span a hole, and returns the hole that it became part of.
+    ///
+    /// The span, and the holes beside it, must not be used again.
+    pub fn release(&mut self, heap: &mut Heap, span: Ref<Span<R, U>>) -> Ref<Span<R, U>> {
+        let usage = span.usage.take();
+        debug_assert!(usage.is_some());
+        self.merge(heap, span)
+    }
+
+    /// Releases all but the first `len` bytes of a span.
+    pub fn shrink(&mut self, heap: &mut Heap, span: Ref<Span<R, U>>, len: usize) {
+        let rest = self.split(span, span.range().start + len);
+        self.merge(heap, rest);
+    }
+
+    /// Moves the first `more` bytes of `hole` into the span before it.
+    pub fn extend(
+        &mut self,
+        heap: &mut Heap,
+        span: Ref<Span<R, U>>,
+        hole: Ref<Span<R, U>>,
+        more: usize,
+    ) {
+        let (Range { start, len }, room) = (span.range(), hole.range());
+        span.range.set(Range { start, len: len + more });
+        if more == room.len {
+            return self.remove_hole(heap, hole);
+        }
+        self.holes.remove(hole);
+        hole.range.set(Range::between(room.start + more, room.end()));
+        self.holes.insert(hole);
+    }
+
+    /// Forgets a hole's addresses. The hole must not be used again.
+    pub fn remove_hole(&mut self, heap: &mut Heap, hole: Ref<Span<R, U>>) {
+        self.holes.remove(hole);
+        self.discard(heap, hole);
+    }
+
+    /// Frees every span.
+    pub fn clear(&mut self, heap: &mut Heap) {
+        while let Some(span) = self.spans.first() {
+            self.discard(heap, span);
+        }
+        self.holes = Tree::new();
+        for spare in self.spares.iter_mut().filter_map(Option::take) {
+            // SAFETY: a spare is the heap's, and nothing else points to it.
+            unsafe { heap.delete(Ref::new(spare)) };
+        }
+    }
+
+    fn is_hole_in(span: Ref<Span<R, U>>, region: R) -> bool {
+        span.usage().is_none() && span.region == region
+    }
+
+    /// Files a span that has just become free, joined with the holes beside it.
+    fn merge(&mut self, heap: &mut Heap, mut hole: Ref<Span<R, U>>) -> Ref<Span<R, U>> {
+        let mut end = hole.range().end();
+        if let Some(after) = self.hole_after(hole) {
+            end = after.range().end();
+            self.remove_hole(heap, after);
+        }
+        if let Some(before) = Tree::<ByAddress<R, U>>::previous(hole)
+            && Self::is_hole_in(before, hole.region)
+        {
+            self.holes.remove(before);
+            self.discard(heap, hole);
+            hole = before;
+        }
+        hole.range.set(Range::between(hole.range().start, end));
+        self.holes.insert(hole);
+        hole
+    }
+
+    /// Ends `span` at `boundary`, and returns the rest: free, but not yet filed as a hole.
+    fn split(&mut self, span: Ref<Span<R, U>>, boundary: Address) -> Ref<Span<R, U>> {
+        let whole = span.range();
+        let rest = self.new_span(span.region, Range::between(boundary, whole.end()));
+        span.range.set(Range::between(whole.start, boundary));
+        self.spans.insert_after(span, rest);
+        rest
+    }
+
+    fn new_span(&mut self, region: R, range: Range) -> Ref<Span<R, U>> {
+        let place = self.spares.iter_mut().find_map(Option::take).expect("`prepare` came first");
+        let span = Span {
+            range: Cell::new(range),
+            by_address: TreeLinks::new(),
+            by_size: TreeLinks::new(),
+            region,
+            usage: Cell::new(None),
+        };
+        // SAFETY: a spare is unused room for a span.
+        unsafe {
+            place.write(span);
+            Ref::new(place)
+        }
+    }
+
+    fn discard(&mut self, heap: &mut Heap, span: Ref<Span<R, U>>) {
+        self.spans.remove(span);
+        match self.spares.iter_mut().find(|spare| spare.is_none()) {
+            Some(spare) => *spare = NonNull::new(span.as_ptr()),
+            // SAFETY: it is in neither tree, and the public methods tell callers to let go of it.
+            None => unsafe { heap.delete(span) },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::testing::{Random, heap};
+
+    #[test]
+    fn spans_tile_each_region_and_the_best_hole_is_chosen() {
+        let (mut heap, mut random) = (heap().0, Random(3));
+        let (mut ranges, mut used) = (Ranges::<usize, ()>::new(), Vec::new());
+        for region in 0..2 {
+            ranges.prepare(&mut heap).unwrap();
+            ranges.add(&mut heap, region, Range { start: Address(3 + region * 5000), len: 5000 });
+        }
+        for _ in 0..5000 {
+            ranges.prepare(&mut heap).unwrap();
+            let (len, alignment) = (1 + random.below(300), 1 << random.below(8));
+            let holes =
+                ranges.iter().filter(|span| span.usage().is_none()).map(|hole| hole.range());
+            let best = holes.filter(|hole| hole.fit(len, alignment).is_some()).map(size_key).min();
+            let fit = ranges.best_fit(len, alignment, Search::Exhaustive);
+            assert_eq!(fit.map(|(hole, _)| size_key(hole.range())), best);
+            match (fit, random.below(5)) {
+                (Some((hole, place)), 0 | 1) => used.push(ranges.carve(hole, place, ())),
+                _ if used.is_empty() => {}
+                (_, 2) if used[0].range().len > len => ranges.shrink(&mut heap, used[0], len),
+                (_, 2 | 3) => {
+                    if let Some(hole) = ranges.hole_after(used[0]) {
+                        ranges.extend(&mut heap, used[0], hole, len.min(hole.range().len));
+                    }
+                }
+                _ => _ = ranges.release(&mut heap, used.swap_remove(random.below(used.len()))),
+            }
+            let end = ranges.iter().fold(Address(3), |end, span| {
+                assert_eq!(span.range().start, end);
+                assert!(span.usage().is_some() || ranges.hole_after(span).is_none());
+                span.range().end()
+            });
+            assert_eq!(end, Address(10_003));
+        }
+        used.into_iter().for_each(|span| _ = ranges.release(&mut heap, span));
+        assert!(ranges.iter().map(|hole| hole.range().len).eq([5000, 5000]));
+    }
+}

@@ -1,0 +1,139 @@
+//! Bounded text, and how numbers and other people's text appear in messages.
+
+use std::fmt::{self, Write};
+
+/// Writes a C string into a buffer, dropping what does not fit.
+pub struct Cursor<'a> {
+    buffer: &'a mut [u8],
+    len: usize,
+}
+
+impl<'a> Cursor<'a> {
+    /// `buffer` must have room for the terminator.
+    pub fn new(buffer: &'a mut [u8]) -> Self {
+        buffer[0] = 0;
+        Self { buffer, len: 0 }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) -> fmt::Result {
+        let mut kept = bytes.len().min(self.buffer.len() - 1 - self.len);
+        let is_continuation = |byte: &u8| byte & 0xc0 == 0x80;
+        while kept > 0 && bytes.get(kept).is_some_and(is_continuation) {
+            kept -= 1;
+        }
+        self.buffer[self.len..][..kept].copy_from_slice(&bytes[..kept]);
+        self.len += kept;
+        self.buffer[self.len] = 0;
+        if kept == bytes.len() { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
+impl Write for Cursor<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.push(text.as_bytes())
+    }
+}
+
+/// A C string of under `N` bytes, cut between characters if it was longer.
+#[derive(Clone, Copy, Debug)]
+pub struct Text<const N: usize>([u8; N]);
+
+impl<const N: usize> Text<N> {
+    pub const EMPTY: Self = Self([0; N]);
+
+    pub fn new(bytes: &[u8]) -> Self {
+        let mut text = Self::EMPTY;
+        let _ = Cursor::new(&mut text.0).push(bytes);
+        text
+    }
+
+    pub fn format(content: impl fmt::Display) -> Self {
+        let mut text = Self::EMPTY;
+        text.set(content);
+        text
+    }
+
+    pub fn set(&mut self, content: impl fmt::Display) {
+        let _ = write!(Cursor::new(&mut self.0), "{content}");
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0[0] == 0
+    }
+
+    pub fn as_ptr(&self) -> *const std::ffi::c_char {
+        self.0.as_ptr().cast()
+    }
+}
+
+impl<const N: usize> fmt::Display for Text<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Escaped(self.bytes()).fmt(f)
+    }
+}
+
+/// Anyone's bytes as one line of valid UTF-8. The `#` flag puts them in quotes.
+pub struct Escaped<'a>(pub &'a [u8]);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = f.alternate();
+        let quote = if quoted { "\"" } else { "" };
+        f.write_str(quote)?;
+        for chunk in self.0.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                if character.is_control() || quoted && matches!(character, '"' | '\\') {
+                    write!(f, "{}", character.escape_default())?;
+                } else {
+                    f.write_char(character)?;
+                }
+            }
+            write!(f, "{}", chunk.invalid().escape_ascii())?;
+        }
+        f.write_str(quote)
+    }
+}
+
+/// A size for people: `48 MiB`, `1.5 GiB`, `100 B`.
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes(pub usize);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let power = self.0.max(1).ilog2() as usize / 10;
+        let tenths = (self.0 as u128 * 10) >> (10 * power);
+        let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power];
+        match tenths % 10 {
+            0 => write!(f, "{} {unit}", tenths / 10),
+            fraction => write!(f, "{}.{fraction} {unit}", tenths / 10),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(Text::<5>::new("aéé".as_bytes()).bytes(), "aé".as_bytes());
+        assert_eq!(Text::<5>::format(format_args!("{}{}", "aéé", 'x')).bytes(), "aé".as_bytes());
+    }
+
+    #[test]
+    fn foreign_text_stays_on_one_line() {
+        let text = Escaped(b"a\"%s\n\x1b\xff\xc3\xa9");
+        assert_eq!(format!("{text}"), r#"a"%s\n\u{1b}\xffé"#);
+        assert_eq!(format!("{text:#}"), r#""a\"%s\n\u{1b}\xffé""#);
+    }
+
+    #[test]
+    fn sizes_read_well() {
+        let shown = [0, 1023, 1536, 48 << 20, usize::MAX].map(|size| Bytes(size).to_string());
+        assert_eq!(shown, ["0 B", "1023 B", "1.5 KiB", "48 MiB", "15.9 EiB"]);
+    }
+}

@@ -1,0 +1,31 @@
+//! The kinds of failure.
+
+use nix::errno::Errno;
+
+/// The numbers are those of the C API.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Code {
+    InvalidArgument = 1,
+    InvalidAlignment = 2,
+    OutOfMemory = 3,
+    ProviderSpecific = 4,
+    LimitExceeded = 5,
+    NotSupported = 6,
+    InvalidPointer = 7,
+    DoubleFree = 8,
+    InvalidState = 9,
+    Panic = 13,
+}
+
+impl Code {
+    /// What a failed allocation leaves in `errno`.
+    pub fn errno(self) -> Errno {
+        match self {
+            Self::OutOfMemory | Self::ProviderSpecific | Self::LimitExceeded | Self::Panic => {
+                Errno::ENOMEM
+            }
+            Self::NotSupported => Errno::ENOTSUP,
+            _ => Errno::EINVAL,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What can go wrong, and how it is put into words.
+//!
+//! An [`Error`] is a plain value that needs no memory. It becomes a [`Failure`] only if it reaches
+//! the caller, and becomes text only if somebody reads it.
+
+mod code;
+mod failure;
+mod fault;
+pub mod panic;
+mod record;
+mod trace;
+
+pub use code::Code;
+pub use failure::{Argument, Call, Failure, Identity, Usage};
+pub use fault::{Fault, NativeError, Operation};
+pub use record::Record;
+pub use trace::Trace;
+
+use crate::base::{Address, Bytes, Range, Text};
+use nix::errno::Errno;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0} is NULL")]
+    Null(&'static str),
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("{field} is {value}, but {rule}")]
+    InvalidField { field: &'static str, value: usize, rule: &'static str },
+    #[error("struct_size is {size}; set it to sizeof({name})")]
+    StructSize { name: &'static str, size: usize },
+    #[error("flags has the bits {0:#x}, which this call does not know")]
+    UnknownFlags(u64),
+    #[error("{name} has {unknown} bytes that this libpool does not know, and they are not zero")]
+    StructTooNew { name: &'static str, unknown: usize },
+    #[error("{field} is {value}, but must be a power of two, up to 2^40")]
+    InvalidAlignment { field: &'static str, value: usize },
+    #[error("no address space is that large; check for an overflow or a negative number")]
+    ImpossibleSize,
+    #[error("{} more would pass the pool's limit of {}; free blocks or raise it with pool_set_limit", Bytes(*.needed), Bytes(*.limit))]
+    LimitExceeded { needed: usize, limit: usize },
+    #[error(transparent)]
+    Provider(#[from] Fault),
+    #[error("no memory for the library's own bookkeeping: mmap: {} (errno {})", .0.desc(), *.0 as i32)]
+    NoBookkeeping(Errno),
+    #[error("{0}")]
+    NotSupported(&'static str),
+    #[error(
+        "the address is in no pool; it came from another allocator, or its memory has gone back to the provider"
+    )]
+    ForeignPointer,
+    #[error("the address belongs to pool {0}; pass that pool, or NULL")]
+    WrongPool(Identity),
+    #[error(
+        "the address is {offset} bytes into the block of {block}; pass the block's own address"
+    )]
+    InteriorPointer { offset: usize, block: Range },
+    #[error(
+        "the address is in the pool's free memory; no block starts there, or it was freed long ago"
+    )]
+    VacantPointer,
+    #[error("the block at {0} is already free")]
+    DoubleFree(Address),
+    #[error("the block at {0} has been freed")]
+    FreedPointer(Address),
+    #[error("the provider has no allocation of {0}; pass what provider_alloc took and gave")]
+    UnknownAllocation(Range),
+    #[error(
+        "this process is a fork, and the memory is shared with its parent; create a provider and a pool of its own"
+    )]
+    Forked,
+    #[error("libpool has a bug, please report it: {0}")]
+    Panic(Text<256>),
+}
+
+impl Error {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Null(_)
+            | Self::Invalid(_)
+            | Self::InvalidField { .. }
+            | Self::StructSize { .. }
+            | Self::UnknownFlags(_)
+            | Self::StructTooNew { .. } => Code::InvalidArgument,
+            Self::InvalidAlignment { .. } => Code::InvalidAlignment,
+            Self::ImpossibleSize | Self::NoBookkeeping(_) => Code::OutOfMemory,
+            Self::LimitExceeded { .. } => Code::LimitExceeded,
+            Self::Provider(fault) => fault.native.result,
+            Self::NotSupported(_) => Code::NotSupported,
+            Self::ForeignPointer
+            | Self::WrongPool(_)
+            | Self::InteriorPointer { .. }
+            | Self::VacantPointer
+            | Self::FreedPointer(_)
+            | Self::UnknownAllocation(_) => Code::InvalidPointer,
+            Self::DoubleFree(_) => Code::DoubleFree,
+            Self::Forked => Code::InvalidState,
+            Self::Panic(_) => Code::Panic,
+        }
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        match self {
+            Self::Provider(fault) => Some(fault),
+            _ => None,
+        }
+    }
+
+    pub fn native_code(&self) -> i32 {
+        match self {
+            Self::Provider(fault) => fault.native.code,
+            Self::NoBookkeeping(errno) => *errno as i32,
+            _ => 0,
+        }
+    }
+
+    /// How much memory was wanted and not to be had, if that is the trouble.
+    pub fn bytes_wanted(&self) -> Option<usize> {
+        match self {
+            Self::Provider(Fault {
+                operation: Operation::Allocate | Operation::Commit,
+                size,
+                ..
+            })
+            | Self::LimitExceeded { needed: size, .. } => Some(*size),
+            _ => None,
+        }
+    }
+
+    pub fn is_shortage(&self) -> bool {
+        self.bytes_wanted().is_some()
+    }
+}
+
+#[inline(always)]
+pub fn is_alignment(value: usize) -> bool {
+    value.is_power_of_two() && value <= 1 << 40
+}
+
+pub fn check_alignment(field: &'static str, value: usize) -> Result<usize> {
+    if is_alignment(value) { Ok(value) } else { Err(Error::InvalidAlignment { field, value }) }
+}

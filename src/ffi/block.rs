@@ -1,0 +1,275 @@
+//! Blocks: allocating, resizing, freeing and asking about them.
+//!
+//! Catching panics costs saved registers. So each hot export first tries a path that cannot panic,
+//! and tail-calls a cold function that holds the catch. Those are `extern "C"` to allow the jump.
+
+use super::boundary::Scene;
+use super::cast::{self, Output, Versioned, VersionedOutput};
+use super::pool::pool_t;
+use super::provider::provider_t;
+use super::result::{POOL_SUCCESS, pool_result_t};
+use crate::base::{Address, Ref};
+use crate::error::{Error, Result, check_alignment, is_alignment};
+use crate::pool::{Pool, atlas, free_fast};
+use nix::errno::Errno;
+use std::ffi::c_void;
+
+/// What pool_get_block_info reports.
+#[repr(C)]
+pub struct pool_block_info_t {
+    /// Set to sizeof(pool_block_info_t).
+    pub struct_size: usize,
+    /// The pool that the block belongs to.
+    pub pool: *mut pool_t,
+    /// The user pointer of that pool's options.
+    pub pool_user: *mut c_void,
+    /// What pool_get_provider gives for that pool.
+    pub provider: *mut provider_t,
+    /// The start of the block.
+    pub block: *mut c_void,
+    /// The start of the provider's allocation that holds the block: what a driver would register.
+    pub chunk: *mut c_void,
+    /// The block's usable size.
+    pub block_size: usize,
+    /// The size of that allocation.
+    pub chunk_size: usize,
+}
+
+// SAFETY: integers and pointers, with no gaps.
+unsafe impl Versioned for pool_block_info_t {
+    const NAME: &'static str = "pool_block_info_t";
+}
+
+/// Allocates size bytes, aligned to 16 or to the provider's min_alignment. A size of 0 gives a block
+/// of its own. On failure, returns NULL and sets errno.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_malloc(pool: *mut pool_t, size: usize) -> *mut c_void {
+    // SAFETY: the header's conventions.
+    let Some(known) = (unsafe { cast::pool(pool) }) else { return malloc_slowly(None, size) };
+    known.allocate_fast(size).map_or_else(|| malloc_by_sweeping(known, size), Address::pointer)
+}
+
+#[inline(never)]
+extern "C" fn malloc_by_sweeping(pool: Ref<Pool>, size: usize) -> *mut c_void {
+    pool.allocate_by_sweeping(size)
+        .map_or_else(|| malloc_slowly(Some(pool), size), Address::pointer)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn malloc_slowly(pool: Option<Ref<Pool>>, size: usize) -> *mut c_void {
+    Scene::new("pool_malloc")
+        .on(pool)
+        .size(size)
+        .allocate(|scene| Ok(scene.pool()?.allocate(size, 1)?.start))
+}
+
+/// Allocates count * size bytes of zeros. On memory that is not host-accessible it needs the
+/// provider's fill, and is NOT_SUPPORTED without.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_calloc(pool: *mut pool_t, count: usize, size: usize) -> *mut c_void {
+    // SAFETY: the header's conventions.
+    let pool = unsafe { cast::pool(pool) };
+    let block = pool.and_then(|pool| pool.allocate_zeroed_fast(count.checked_mul(size)?));
+    block.map_or_else(|| calloc_slowly(pool, count, size), Address::pointer)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn calloc_slowly(pool: Option<Ref<Pool>>, count: usize, size: usize) -> *mut c_void {
+    Scene::new("pool_calloc")
+        .on(pool)
+        .size(count)
+        .size(size)
+        .allocate(|scene| scene.pool()?.allocate_zeroed(count.saturating_mul(size)))
+}
+
+/// As pool_malloc, aligned to a power of two. size need not be a multiple of it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_aligned_malloc(
+    pool: *mut pool_t,
+    size: usize,
+    alignment: usize,
+) -> *mut c_void {
+    // SAFETY: the header's conventions.
+    let pool = unsafe { cast::pool(pool) };
+    let block = pool
+        .filter(|_| is_alignment(alignment))
+        .and_then(|pool| pool.allocate_aligned_fast(size, alignment));
+    block.map_or_else(|| aligned_malloc_slowly(pool, size, alignment), Address::pointer)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn aligned_malloc_slowly(
+    pool: Option<Ref<Pool>>,
+    size: usize,
+    alignment: usize,
+) -> *mut c_void {
+    Scene::new("pool_aligned_malloc").on(pool).size(size).size(alignment).allocate(|scene| {
+        Ok(scene.pool()?.allocate(size, check_alignment("alignment", alignment)?)?.start)
+    })
+}
+
+/// Resizes a block, keeping its contents. A NULL ptr is pool_malloc. A size of 0 leaves a live
+/// block. Shrinking never fails, and on any failure the old block stands.
+///
+/// A block that moves has the pool's ordinary alignment. Moving memory that is not host-accessible
+/// needs the provider's copy, and is NOT_SUPPORTED without. pool may be NULL as for pool_free.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_realloc(
+    pool: *mut pool_t,
+    ptr: *mut c_void,
+    size: usize,
+) -> *mut c_void {
+    // SAFETY: the header's conventions.
+    let (pool, old) = (unsafe { cast::pool(pool) }, Address::of(ptr));
+    let Some(known) = pool else { return realloc_slowly(pool, ptr, size) };
+    let Some(new) =
+        (if ptr.is_null() { known.allocate_fast(size) } else { known.reallocate_fast(old, size) })
+    else {
+        return realloc_slowly(pool, ptr, size);
+    };
+    if !ptr.is_null() && new != old && !free_fast(known.as_ptr(), old) {
+        free_slowly(pool, ptr);
+    }
+    new.pointer()
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn realloc_slowly(
+    pool: Option<Ref<Pool>>,
+    ptr: *mut c_void,
+    size: usize,
+) -> *mut c_void {
+    Scene::new("pool_realloc").on(pool).pointer(ptr).size(size).allocate(|scene| {
+        match cast::optional(ptr) {
+            Some(block) => pool_of(scene, block)?.reallocate(block, size),
+            None => Ok(scene.pool()?.allocate(size, 1)?.start),
+        }
+    })
+}
+
+/// Frees a block, on any thread. A NULL ptr succeeds, and errno is left alone. A pointer that is
+/// not the start of a live block of pool is refused, and nothing changes.
+///
+/// A NULL pool means the innermost one that holds ptr; looking it up takes a process-wide lock.
+///
+/// If the free gives memory back and the provider fails, that is the result, and the block is gone
+/// all the same.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_free(pool: *mut pool_t, ptr: *mut c_void) -> pool_result_t {
+    if free_fast(pool.cast(), Address::of(ptr)) {
+        return POOL_SUCCESS;
+    }
+    // SAFETY: the header's conventions.
+    free_unless_null(unsafe { cast::pool(pool) }, ptr)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn free_unless_null(pool: Option<Ref<Pool>>, ptr: *mut c_void) -> pool_result_t {
+    if ptr.is_null() { POOL_SUCCESS } else { free_slowly(pool, ptr) }
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn free_slowly(pool: Option<Ref<Pool>>, ptr: *mut c_void) -> pool_result_t {
+    let (errno, block) = (Errno::last_raw(), Address::of(ptr));
+    let result = Scene::new("pool_free").on(pool).pointer(ptr).run(|scene| {
+        let pool = pool_of(scene, block)?;
+        if free_fast(pool.as_ptr(), block) { Ok(()) } else { pool.free(block) }
+    });
+    Errno::set_raw(errno);
+    result
+}
+
+/// How many bytes of a block may be used, which is at least what was asked for. ptr must be the
+/// start of a live block. pool may be NULL as for pool_free.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_get_usable_size(
+    pool: *const pool_t,
+    ptr: *const c_void,
+    size: *mut usize,
+) -> pool_result_t {
+    // SAFETY: the header's conventions.
+    unsafe {
+        let pool = cast::pool(pool);
+        let Some((usable, size)) =
+            pool.and_then(|pool| pool.usable_size_fast(Address::of(ptr))).zip(size.as_mut())
+        else {
+            return usable_size_slowly(pool, ptr, size);
+        };
+        *size = usable;
+        POOL_SUCCESS
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn usable_size_slowly(
+    pool: Option<Ref<Pool>>,
+    ptr: *const c_void,
+    size: *mut usize,
+) -> pool_result_t {
+    Scene::new("pool_get_usable_size").on(pool).pointer(ptr).run(|scene| {
+        // SAFETY: the header's conventions.
+        let (output, block) = (
+            unsafe { Output::new(size, "size") }?,
+            cast::optional(ptr).ok_or(Error::ForeignPointer)?,
+        );
+        output.set(
+            pool_of(scene, block).and_then(|pool| pool.usable_size(block)).map_err(not_freeing)?,
+        )
+    })
+}
+
+/// The usable size that a request for size bytes would get, so that asking for that many wastes
+/// nothing. A pool that is short of memory may give less than this, but never less than size.
+/// Returns 0 if pool is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_good_size(pool: *const pool_t, size: usize) -> usize {
+    // SAFETY: the header's conventions.
+    Scene::new("pool_good_size")
+        .on(unsafe { cast::pool(pool) })
+        .size(size)
+        .value(0, |scene| Ok(scene.pool()?.good_size(size)))
+}
+
+/// Describes the innermost live block, of any pool, that has ptr anywhere inside it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_get_block_info(
+    ptr: *const c_void,
+    info: *mut pool_block_info_t,
+) -> pool_result_t {
+    Scene::new("pool_get_block_info").pointer(ptr).run(|_| {
+        // SAFETY: the header's conventions.
+        let output = unsafe { VersionedOutput::new(info, "info") }?;
+        let found = atlas::block_info(Address::of(ptr)).map_err(not_freeing)?;
+        output.set(&pool_block_info_t {
+            struct_size: size_of::<pool_block_info_t>(),
+            pool: found.pool.pointer(),
+            pool_user: found.pool_user.pointer(),
+            provider: found.provider.pointer(),
+            block: found.block.start.pointer(),
+            chunk: found.chunk.start.pointer(),
+            block_size: found.block.len,
+            chunk_size: found.chunk.len,
+        })
+    })
+}
+
+/// The call's pool or, if it was given none, the one that `block` belongs to.
+#[inline(always)]
+fn pool_of(scene: &mut Scene, block: Address) -> Result<Ref<Pool>> {
+    if scene.pool.is_none() {
+        scene.pool = Some(atlas::owner_of(block)?);
+    }
+    scene.pool()
+}
+
+/// Asking about a freed block is no double free.
+fn not_freeing(error: Error) -> Error {
+    if let Error::DoubleFree(block) = error { Error::FreedPointer(block) } else { error }
+}

@@ -1,0 +1,106 @@
+//! Where errors and panics become codes. Nothing unwinds past here.
+
+use super::result::{POOL_SUCCESS, pool_result_t};
+use crate::base::{Address, Ref};
+use crate::error::{Argument, Call, Code, Error, Failure, Identity, Result, Trace, panic};
+use crate::pool::Pool;
+use crate::sys::hooks;
+use crate::thread::report;
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// A call in progress: what its failure would be reported with.
+pub struct Scene {
+    call: Call,
+    pub pool: Option<Ref<Pool>>,
+    /// In place of `pool`, for a call that destroys it.
+    pub former_pool: Option<Identity>,
+}
+
+impl Scene {
+    #[inline(always)]
+    pub fn new(name: &'static str) -> Self {
+        Self { call: Call::named(name), pool: None, former_pool: None }
+    }
+
+    #[inline(always)]
+    pub fn on(self, pool: Option<Ref<Pool>>) -> Self {
+        Self { pool, ..self }
+    }
+
+    #[inline(always)]
+    pub fn size(self, size: usize) -> Self {
+        self.with(Argument::Size(size))
+    }
+
+    #[inline(always)]
+    pub fn pointer(self, pointer: *const c_void) -> Self {
+        self.with(Argument::Pointer(Address::of(pointer)))
+    }
+
+    #[inline(always)]
+    fn with(mut self, argument: Argument) -> Self {
+        let taken = usize::from(!matches!(self.call.1[0], Argument::None));
+        self.call.1[taken] = argument;
+        self
+    }
+
+    #[inline(always)]
+    pub fn pool(&self) -> Result<Ref<Pool>> {
+        self.pool.ok_or(Error::Null("pool"))
+    }
+
+    /// Runs a call that returns a code.
+    #[inline(always)]
+    pub fn run(self, body: impl FnOnce(&mut Self) -> Result<()>) -> pool_result_t {
+        self.guard(false, body).map_or_else(|code| code as pool_result_t, |()| POOL_SUCCESS)
+    }
+
+    /// Runs a call that returns a block.
+    #[inline(always)]
+    pub fn allocate(self, body: impl FnOnce(&mut Self) -> Result<Address>) -> *mut c_void {
+        self.guard(true, body)
+            .inspect_err(|code| code.errno().set())
+            .unwrap_or(Address(0))
+            .pointer()
+    }
+
+    /// Runs a call that returns a value, which is `fallback` if it fails.
+    #[inline(always)]
+    pub fn value<T: Copy>(self, fallback: T, body: impl FnOnce(&mut Self) -> Result<T>) -> T {
+        self.guard(false, body).unwrap_or(fallback)
+    }
+
+    #[inline(always)]
+    fn guard<T: Copy>(
+        mut self,
+        allocating: bool,
+        body: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T, Code> {
+        let attempt = AssertUnwindSafe(|| {
+            hooks::panic_point("in an export");
+            match &body(&mut self) {
+                Err(error) => Err(self.fail(error, allocating, None)),
+                Ok(value) => Ok(*value),
+            }
+        });
+        catch_unwind(attempt).unwrap_or_else(|payload| {
+            let panic = panic::caught(payload);
+            // If reporting is what panics, the code alone will have to do.
+            let reported = catch_unwind(AssertUnwindSafe(|| {
+                self.fail(&panic.error, allocating, Some(&panic.trace))
+            }));
+            drop(reported.map_err(panic::caught));
+            Err(Code::Panic)
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fail(&self, error: &Error, allocating: bool, stack: Option<&Trace>) -> Code {
+        let pool = self.pool.map_or(self.former_pool, |pool| Some(pool.identity));
+        let usage = self.pool.and_then(|pool| pool.usage_behind(error));
+        report::fail(&Failure { call: self.call, pool, error: *error, usage }, allocating, stack);
+        error.code()
+    }
+}

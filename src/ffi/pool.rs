@@ -1,0 +1,207 @@
+//! A pool as a whole.
+
+use super::boundary::Scene;
+use super::cast::{self, Output, Versioned, VersionedOutput};
+use super::provider::provider_t;
+use super::result::pool_result_t;
+use super::setup;
+use crate::base::Address;
+use crate::error::Code;
+use crate::pool::{Options, Pool, PressureCallback};
+use std::ffi::{c_char, c_void};
+
+/// Cuts a provider's memory into blocks, for any number of threads.
+pub struct pool_t;
+
+/// The last chance of an allocation of size bytes that is about to fail with reason. It may free
+/// blocks, trim other pools or raise the limit. It is asked again each time that it returns true
+/// and the retry fails, and is not asked about allocations that it makes itself.
+pub type pool_pressure_callback_t = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        pool: *mut pool_t,
+        size: usize,
+        reason: pool_result_t,
+    ) -> bool,
+>;
+
+/// Options of pool_create.
+#[repr(C)]
+pub struct pool_options_t {
+    /// Set to sizeof(pool_options_t).
+    pub struct_size: usize,
+    /// For messages.
+    pub name: *const c_char,
+    /// The most that reserved_bytes may be. 0 means no limit.
+    pub limit: usize,
+    /// Where the pool's bookkeeping lives. It must be host-accessible and not shared. NULL means
+    /// OS memory.
+    pub metadata_provider: *mut provider_t,
+    /// How much to ask of the provider at a time, unless a block needs more. 0 lets the pool choose.
+    pub chunk_size: usize,
+    /// The caller's own. It is passed to on_pressure, and returned in pool_block_info_t.
+    pub user: *mut c_void,
+    /// Called before an allocation fails for want of memory. May be NULL.
+    pub on_pressure: pool_pressure_callback_t,
+}
+
+// SAFETY: integers and nullable pointers, with no gaps.
+unsafe impl Versioned for pool_options_t {
+    const NAME: &'static str = "pool_options_t";
+}
+
+/// What pool_get_stats reports.
+#[repr(C)]
+pub struct pool_stats_t {
+    /// Set to sizeof(pool_stats_t).
+    pub struct_size: usize,
+    /// Blocks allocated and not freed. Exact if no other thread is in the pool.
+    pub live_blocks: usize,
+    /// The sum of their usable sizes.
+    pub live_bytes: usize,
+    /// Bytes held from the data provider, less those purged or not yet committed.
+    pub reserved_bytes: usize,
+    /// The most that reserved_bytes has been.
+    pub peak_reserved_bytes: usize,
+}
+
+// SAFETY: integers, with no gaps.
+unsafe impl Versioned for pool_stats_t {
+    const NAME: &'static str = "pool_stats_t";
+}
+
+fn call_on_pressure(function: Address, pool: &Pool, size: usize, reason: Code) -> bool {
+    // SAFETY: the callback that `pool_create` stored, with the arguments that the header promises.
+    unsafe {
+        let callback: pool_pressure_callback_t = std::mem::transmute(function.pointer::<()>());
+        callback.is_some_and(|callback| {
+            callback(
+                pool.user.pointer(),
+                pool.identity.handle.pointer(),
+                size,
+                reason as pool_result_t,
+            )
+        })
+    }
+}
+
+/// Creates a pool on provider, or on OS memory if that is NULL. It takes nothing from the provider
+/// until its first allocation.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_create(
+    provider: *mut provider_t,
+    options: *const pool_options_t,
+    out: *mut *mut pool_t,
+) -> pool_result_t {
+    Scene::new("pool_create").run(|_| {
+        setup::ensure();
+        // SAFETY: the header's conventions.
+        let (options, out) = unsafe { (cast::read_versioned(options)?, Output::new(out, "out")?) };
+        let on_pressure = options.on_pressure.map(|function| PressureCallback {
+            call: call_on_pressure,
+            function: Address::of(function as *const ()),
+        });
+        let pool = Pool::create(&Options {
+            provider: cast::optional(provider),
+            metadata_provider: cast::optional(options.metadata_provider),
+            // SAFETY: the header's conventions.
+            name: unsafe { cast::text(options.name, b"") },
+            limit: cast::nonzero(options.limit),
+            chunk_size: cast::nonzero(options.chunk_size),
+            user: Address::of(options.user),
+            on_pressure,
+        })?;
+        out.set(pool.as_ptr().cast())
+    })
+}
+
+/// Destroys a pool and every block in it. Its providers have all their memory back on return. If
+/// one fails to take some, that is the result, and the pool is gone all the same.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_destroy(pool: *mut pool_t) -> pool_result_t {
+    // SAFETY: the header's conventions.
+    Scene::new("pool_destroy").run(|scene| unsafe {
+        Pool::destroy(cast::required(pool, "pool")?, &mut scene.former_pool)
+    })
+}
+
+/// Frees every block, and keeps the memory for those to come. No other thread may be using the pool.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_reset(pool: *mut pool_t) -> pool_result_t {
+    // SAFETY: the header's conventions.
+    Scene::new("pool_reset").on(unsafe { cast::pool(pool) }).run(|scene| scene.pool()?.reset())
+}
+
+/// Gives free memory back to the provider until at most keep_bytes of it are left. What must stay:
+/// slabs and pages that have a live block, one slab of each size class for each other live thread,
+/// and, if the provider cannot purge, any chunk that is partly used.
+///
+/// Also returns a provider's earlier failure to take memory back, if an allocation met one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_trim(pool: *mut pool_t, keep_bytes: usize) -> pool_result_t {
+    // SAFETY: the header's conventions.
+    Scene::new("pool_trim")
+        .on(unsafe { cast::pool(pool) })
+        .size(keep_bytes)
+        .run(|scene| scene.pool()?.trim(keep_bytes))
+}
+
+/// Changes the limit; 0 removes it. A limit below what the pool holds only stops it growing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_set_limit(pool: *mut pool_t, limit: usize) -> pool_result_t {
+    // SAFETY: the header's conventions.
+    Scene::new("pool_set_limit")
+        .on(unsafe { cast::pool(pool) })
+        .size(limit)
+        .run(|scene| scene.pool()?.set_limit(cast::nonzero(limit)))
+}
+
+/// Counts what a pool has. It scans the pool, so it takes time in proportion to the blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_get_stats(
+    pool: *const pool_t,
+    stats: *mut pool_stats_t,
+) -> pool_result_t {
+    // SAFETY: the header's conventions.
+    Scene::new("pool_get_stats").on(unsafe { cast::pool(pool) }).run(|scene| {
+        // SAFETY: the header's conventions.
+        let (pool, output) = (scene.pool()?, unsafe { VersionedOutput::new(stats, "stats") }?);
+        let stats = pool.stats()?;
+        output.set(&pool_stats_t {
+            struct_size: size_of::<pool_stats_t>(),
+            live_blocks: stats.live_blocks,
+            live_bytes: stats.live_bytes,
+            reserved_bytes: stats.held,
+            peak_reserved_bytes: stats.peak_held,
+        })
+    })
+}
+
+/// The handle that the pool was created on or, if that was NULL, the default provider's, which
+/// works like any other but cannot be destroyed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_get_provider(
+    pool: *const pool_t,
+    out: *mut *mut provider_t,
+) -> pool_result_t {
+    // SAFETY: the header's conventions.
+    unsafe {
+        Scene::new("pool_get_provider").on(cast::pool(pool)).run(|scene| {
+            Output::new(out, "out")?.set(scene.pool()?.provider.identity.handle.pointer())
+        })
+    }
+}
+
+/// As pool_get_provider, for the provider of the pool's bookkeeping.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_get_metadata_provider(
+    pool: *const pool_t,
+    out: *mut *mut provider_t,
+) -> pool_result_t {
+    // SAFETY: the header's conventions.
+    unsafe {
+        Scene::new("pool_get_metadata_provider").on(cast::pool(pool)).run(|scene| {
+            Output::new(out, "out")?.set(scene.pool()?.metadata_provider.identity.handle.pointer())
+        })
+    }
+}

@@ -1,0 +1,260 @@
+//! A provider made of the caller's callbacks.
+
+use super::boundary::Scene;
+use super::cast::{self, Output, Versioned};
+use super::provider::{
+    PROVIDER_FLAG_CHUNK_PER_BLOCK, PROVIDER_FLAG_HOST_ACCESSIBLE, PROVIDER_FLAG_SHARED,
+    PROVIDER_FLAG_ZEROED, check_flags, create, min_alignment, provider_t,
+};
+use super::result::{
+    POOL_ERROR_NOT_SUPPORTED, POOL_ERROR_OUT_OF_MEMORY, POOL_SUCCESS, pool_result_t,
+};
+use crate::base::{Address, Range, Text};
+use crate::error::{Code, Error, NativeError, Result, check_alignment};
+use crate::provider::{Grant, Outcome, Source, Traits};
+use crate::sys::process;
+use std::ffi::{c_char, c_void};
+
+/// Where a callback that fails says why. It arrives zeroed.
+#[repr(C)]
+pub struct pool_native_error_t {
+    /// An errno, a driver's code, or any number that the caller understands.
+    pub code: i32,
+    /// The cause in words, and the way out if one is known.
+    pub message: [c_char; 252],
+}
+
+/// A kind of memory, as callbacks. Each gets the user pointer given to provider_create. One that
+/// fails fills in *error and returns POOL_ERROR_OUT_OF_MEMORY or POOL_ERROR_PROVIDER_SPECIFIC.
+#[repr(C)]
+pub struct provider_ops_t {
+    /// Set to sizeof(provider_ops_t).
+    pub struct_size: usize,
+    /// For messages. NULL means "custom".
+    pub name: *const c_char,
+    /// Any of PROVIDER_FLAG_HOST_ACCESSIBLE, _ZEROED, _SHARED and _CHUNK_PER_BLOCK.
+    pub flags: u64,
+    /// Sizes asked for are multiples of this power of two, and addresses returned should be too.
+    /// 0 means the page size.
+    pub granularity: usize,
+    /// Required. Stores the address of size new bytes in *out. alignment is a wish: libpool checks
+    /// the address and asks for more if it must. The range may not overlap a pool's memory, unless
+    /// it lies wholly inside one live block of another pool.
+    pub alloc: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            size: usize,
+            alignment: usize,
+            out: *mut *mut c_void,
+            error: *mut pool_native_error_t,
+        ) -> pool_result_t,
+    >,
+    /// Required. Takes back exactly one whole alloc. If it fails, it is not offered that one again.
+    pub free: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            ptr: *mut c_void,
+            size: usize,
+            error: *mut pool_native_error_t,
+        ) -> pool_result_t,
+    >,
+    /// The least alignment of every block of a pool on this memory, such as 256 on a GPU. 0 means 16.
+    pub min_alignment: usize,
+    /// The most that one alloc can give. 0 means no limit.
+    pub max_chunk_size: usize,
+    /// Optional. Called once, when the provider and all its pools have been destroyed. Not called
+    /// if provider_create fails.
+    pub destroy: Option<unsafe extern "C" fn(user: *mut c_void)>,
+    /// Optional. With it, alloc only reserves addresses, and this backs part of an alloc before its
+    /// first use and after a purge. Only what is committed counts against a pool's limit.
+    pub commit: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            ptr: *mut c_void,
+            size: usize,
+            error: *mut pool_native_error_t,
+        ) -> pool_result_t,
+    >,
+    /// Optional. Releases what backs an unused part of an alloc, whose contents need not survive.
+    /// POOL_ERROR_NOT_SUPPORTED declines, leaving the memory as it was. Without purge, memory goes
+    /// back only in whole allocs.
+    pub purge: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            ptr: *mut c_void,
+            size: usize,
+            error: *mut pool_native_error_t,
+        ) -> pool_result_t,
+    >,
+    /// Optional. Copies between two blocks, and returns when it is done. Lets pool_realloc move a
+    /// block of memory that is not host-accessible.
+    pub copy: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            dst: *mut c_void,
+            src: *const c_void,
+            size: usize,
+            error: *mut pool_native_error_t,
+        ) -> pool_result_t,
+    >,
+    /// Optional. Sets each of size bytes to value, and returns when it is done. Lets pool_calloc
+    /// work on memory that is not host-accessible.
+    pub fill: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            ptr: *mut c_void,
+            value: u8,
+            size: usize,
+            error: *mut pool_native_error_t,
+        ) -> pool_result_t,
+    >,
+}
+
+// SAFETY: integers and nullable pointers, with no gaps.
+unsafe impl Versioned for provider_ops_t {
+    const NAME: &'static str = "provider_ops_t";
+}
+
+/// Creates a provider from the caller's callbacks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn provider_create(
+    ops: *const provider_ops_t,
+    user: *mut c_void,
+    out: *mut *mut provider_t,
+) -> pool_result_t {
+    Scene::new("provider_create").run(|_| {
+        cast::required(ops, "ops")?;
+        // SAFETY: the header's conventions.
+        let (ops, out) = unsafe { (cast::read_versioned(ops)?, Output::new(out, "out")?) };
+        // SAFETY: the header's conventions.
+        let name = unsafe { cast::text(ops.name, b"custom") };
+        create(name, Callbacks { traits: traits_of(&ops)?, ops, user }, out)
+    })
+}
+
+fn traits_of(ops: &provider_ops_t) -> Result<Traits> {
+    let known = PROVIDER_FLAG_HOST_ACCESSIBLE
+        | PROVIDER_FLAG_ZEROED
+        | PROVIDER_FLAG_SHARED
+        | PROVIDER_FLAG_CHUNK_PER_BLOCK;
+    check_flags(ops.flags, known)?;
+    ops.alloc.ok_or(Error::Null("ops->alloc"))?;
+    ops.free.ok_or(Error::Null("ops->free"))?;
+    let plain = Traits::plain();
+    let granularity = check_alignment(
+        "granularity",
+        cast::nonzero(ops.granularity).unwrap_or(plain.granularity),
+    )?;
+    let max_chunk_size =
+        cast::nonzero(ops.max_chunk_size).unwrap_or(usize::MAX).min(plain.max_chunk_size);
+    if max_chunk_size < granularity {
+        return Err(Error::InvalidField {
+            field: "max_chunk_size",
+            value: max_chunk_size,
+            rule: "must be at least the granularity",
+        });
+    }
+    Ok(Traits {
+        granularity,
+        min_alignment: min_alignment(ops.min_alignment)?,
+        max_chunk_size: max_chunk_size & !(granularity - 1),
+        host_accessible: ops.flags & PROVIDER_FLAG_HOST_ACCESSIBLE != 0,
+        shared: ops.flags & PROVIDER_FLAG_SHARED != 0,
+        chunk_per_block: ops.flags & PROVIDER_FLAG_CHUNK_PER_BLOCK != 0,
+        commits: ops.commit.is_some(),
+        purges: ops.purge.is_some(),
+        copies: ops.copy.is_some(),
+        fills: ops.fill.is_some(),
+        ..plain
+    })
+}
+
+struct Callbacks {
+    ops: provider_ops_t,
+    user: *mut c_void,
+    traits: Traits,
+}
+
+// SAFETY: the header says that callbacks may run on any thread, several at once.
+unsafe impl Sync for Callbacks {}
+
+/// Calls `callback` if there is one, trusting neither its code nor that its message ends.
+fn invoke<F>(
+    callback: Option<F>,
+    call: impl FnOnce(F, *mut pool_native_error_t) -> pool_result_t,
+) -> Outcome {
+    let mut error = pool_native_error_t { code: 0, message: [0; 252] };
+    let returned = callback.map_or(POOL_ERROR_NOT_SUPPORTED, |callback| {
+        process::call_host(|| call(callback, &mut error))
+    });
+    let result = match returned {
+        POOL_SUCCESS => return Ok(()),
+        POOL_ERROR_OUT_OF_MEMORY => Code::OutOfMemory,
+        POOL_ERROR_NOT_SUPPORTED => Code::NotSupported,
+        _ => Code::ProviderSpecific,
+    };
+    Err(NativeError {
+        result,
+        code: error.code,
+        message: Text::new(&error.message.map(|byte| byte as u8)),
+        names_code: false,
+    })
+}
+
+impl Source for Callbacks {
+    fn traits(&self) -> Traits {
+        self.traits
+    }
+
+    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+        let mut start = std::ptr::null_mut();
+        // SAFETY: here and below, the host's callback with the arguments that the header promises.
+        invoke(self.ops.alloc, |alloc, error| unsafe {
+            alloc(self.user, len, alignment, &mut start, error)
+        })?;
+        let dirty = if self.ops.flags & PROVIDER_FLAG_ZEROED != 0 { 0 } else { len };
+        Ok(Grant { range: Range { start: Address::of(start), len }, dirty })
+    }
+
+    fn free(&self, range: Range) -> Outcome {
+        // SAFETY: as in `allocate`.
+        invoke(self.ops.free, |free, error| unsafe {
+            free(self.user, range.start.pointer(), range.len, error)
+        })
+    }
+
+    fn commit(&self, range: Range) -> Outcome {
+        // SAFETY: as in `allocate`.
+        invoke(self.ops.commit, |commit, error| unsafe {
+            commit(self.user, range.start.pointer(), range.len, error)
+        })
+    }
+
+    fn purge(&self, range: Range) -> Outcome {
+        // SAFETY: as in `allocate`.
+        invoke(self.ops.purge, |purge, error| unsafe {
+            purge(self.user, range.start.pointer(), range.len, error)
+        })
+    }
+
+    fn copy(&self, from: Range, to: Address) -> Outcome {
+        // SAFETY: as in `allocate`.
+        invoke(self.ops.copy, |copy, error| unsafe {
+            copy(self.user, to.pointer(), from.start.pointer(), from.len, error)
+        })
+    }
+
+    fn fill(&self, range: Range, value: u8) -> Outcome {
+        // SAFETY: as in `allocate`.
+        invoke(self.ops.fill, |fill, error| unsafe {
+            fill(self.user, range.start.pointer(), value, range.len, error)
+        })
+    }
+
+    fn close(&self) {
+        if let Some(destroy) = self.ops.destroy {
+            // SAFETY: as in `allocate`.
+            process::call_host(|| unsafe { destroy(self.user) });
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Exports for the test harness only. They are in neither the header nor the ABI.
+
+/// Makes the `nth` panic point that this thread passes panic. Returns what was left of the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_test_arm_panic(nth: usize) -> usize {
+    crate::sys::hooks::arm_panic(nth)
+}

@@ -1,0 +1,132 @@
+//! Allocation: the fast path, and the choice between a slab and the arena.
+
+use super::Pool;
+use super::arena::Usage;
+use super::class::{self, Class, UNIT};
+use super::room::Request;
+use crate::base::{Address, KIB, Range};
+use crate::error::{Error, Result};
+use crate::provider::MAX_SIZE;
+
+/// Blocks too large for a class are whole multiples of this, which keeps their neighbours aligned.
+const LARGE_STEP: usize = 4 * KIB;
+
+pub struct Block {
+    pub start: Address,
+    /// How many bytes at its start may hold old contents.
+    pub dirty: usize,
+}
+
+impl Block {
+    pub fn used_before(start: Address) -> Self {
+        Self { start, dirty: usize::MAX }
+    }
+}
+
+impl Pool {
+    /// A block that this thread has ready, if it has one. Cannot panic.
+    #[inline(always)]
+    pub fn allocate_fast(&self, size: usize) -> Option<Address> {
+        self.fast_bin(size)?.take()
+    }
+
+    /// The same for `alignment`, a power of two.
+    #[inline(always)]
+    pub fn allocate_aligned_fast(&self, size: usize, alignment: usize) -> Option<Address> {
+        self.caches.fast_bin(self.class_of(size, self.alignment_mask | (alignment - 1))?).take()
+    }
+
+    /// The same, cleared.
+    #[inline(always)]
+    pub fn allocate_zeroed_fast(&self, size: usize) -> Option<Address> {
+        let start = self.provider.traits.host_accessible.then(|| self.allocate_fast(size))??;
+        // SAFETY: the start of a block of host memory that nobody else has seen.
+        unsafe { start.pointer::<u8>().write_bytes(0, size) };
+        Some(start)
+    }
+
+    /// `alignment` is a power of two.
+    #[inline]
+    pub fn allocate(&self, size: usize, alignment: usize) -> Result<Block> {
+        self.pass_gate()?;
+        if size > MAX_SIZE {
+            return Err(Error::ImpossibleSize);
+        }
+        let alignment = alignment.max(self.alignment_mask + 1);
+        match self.allocate_at_ease(size, alignment) {
+            Err(error) if error.is_shortage() => {
+                self.allocate_under_pressure(size, alignment, error)
+            }
+            result => result,
+        }
+    }
+
+    pub fn allocate_zeroed(&self, size: usize) -> Result<Address> {
+        if !self.provider.can_fill() {
+            return Err(Error::NotSupported(
+                "the CPU cannot touch this memory and its provider has no fill callback",
+            ));
+        }
+        let Block { start, dirty } = self.allocate(size, 1)?;
+        let len = size.min(dirty);
+        if len > 0 {
+            // SAFETY: the start of a block that nobody else has seen.
+            unsafe { self.provider.zero(Range { start, len }) }
+                .inspect_err(|_| self.discard(start))?;
+        }
+        Ok(start)
+    }
+
+    /// The usable size that a request for `size` gets, unless memory is short.
+    pub fn good_size(&self, size: usize) -> usize {
+        match self.class_of(size, self.alignment_mask) {
+            Some(class) if self.uses_slabs(class) => class.size(),
+            _ if size > MAX_SIZE => size,
+            _ if self.provider.traits.chunk_per_block => {
+                self.provider.round_up(self.exact_size(size))
+            }
+            _ if size > class::LARGEST => self.exact_size(size.next_multiple_of(LARGE_STEP)),
+            _ => self.exact_size(size),
+        }
+    }
+
+    pub(super) fn exact_size(&self, size: usize) -> usize {
+        (size.max(1) + self.alignment_mask) & !self.alignment_mask
+    }
+
+    /// The class whose blocks hold `size` and are aligned to `alignment_mask + 1`.
+    #[inline(always)]
+    pub(super) fn class_of(&self, size: usize, alignment_mask: usize) -> Option<Class> {
+        let last_byte = size.saturating_sub(1) | alignment_mask;
+        (last_byte < class::LARGEST && alignment_mask < UNIT).then(|| Class::of(last_byte + 1))?
+    }
+
+    #[inline]
+    pub(super) fn allocate_at_ease(&self, size: usize, alignment: usize) -> Result<Block> {
+        if let Some(class) =
+            self.class_of(size, alignment - 1).filter(|&class| self.uses_slabs(class))
+            && let Some(start) = self.allocate_from_slab(class)?
+        {
+            return Ok(Block::used_before(start));
+        }
+        self.check_conceivable(size)?;
+        self.allocate_extent(Request::new(self.good_size(size), alignment))
+    }
+
+    #[inline(never)]
+    pub(super) fn allocate_extent(&self, request: Request) -> Result<Block> {
+        self.tick().unwrap_or_else(|error| self.defer(&error));
+        self.occupy(request, |arena, hole, place| {
+            let dirty = hole.region.dirty_bytes(place);
+            arena.carve(hole, place, Usage::Block);
+            Ok(Block { start: place.start, dirty })
+        })
+    }
+
+    /// Frees a block inside an allocating call, which is no place to return the provider's failure.
+    pub fn discard(&self, block: Address) {
+        if !super::free_fast(self, block) {
+            self.free(block).unwrap_or_else(|error| self.defer(&error));
+        }
+    }
+}

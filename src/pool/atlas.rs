@@ -1,0 +1,172 @@
+//! Every pool and every chunk in the process: which pool an address belongs to.
+//!
+//! A chunk may lie inside a live block of another pool, so chunks form a tree of ordered sets.
+//! While the atlas is locked, no pool or chunk in it can go away.
+
+use super::Pool;
+use super::chunk::Chunk;
+use crate::base::{Address, Order, Range, Ref, Tree, TreeLinks};
+use crate::error::{Error, Identity, Result};
+use crate::sys::lock::{Guard, Lock, Rank};
+use std::cell::Cell;
+
+/// A chunk's place in the atlas, under the atlas's lock.
+pub struct Placement {
+    siblings: TreeLinks<Chunk>,
+    children: Tree<Chunk>,
+    parent: Cell<Option<Ref<Chunk>>>,
+}
+
+impl Placement {
+    pub fn new() -> Self {
+        Self { siblings: TreeLinks::new(), children: Tree::new(), parent: Cell::new(None) }
+    }
+}
+
+impl Order for Chunk {
+    type Member = Self;
+    type Key = Address;
+    fn links(chunk: &Self) -> &TreeLinks<Self> {
+        &chunk.placement.siblings
+    }
+    fn key(chunk: &Self) -> Address {
+        chunk.range().start
+    }
+}
+
+impl Order for Pool {
+    type Member = Self;
+    type Key = Address;
+    fn links(pool: &Self) -> &TreeLinks<Self> {
+        &pool.registered
+    }
+    fn key(pool: &Self) -> Address {
+        pool.identity.handle
+    }
+}
+
+pub struct Atlas {
+    pub(super) pools: Tree<Pool>,
+    outermost: Tree<Chunk>,
+}
+
+pub(super) static ATLAS: Lock<Atlas> =
+    Lock::new(Rank::Atlas, Atlas { pools: Tree::new(), outermost: Tree::new() });
+
+pub(super) fn lock() -> Guard<'static, Atlas> {
+    ATLAS.lock()
+}
+
+/// Where a new chunk goes.
+pub(super) struct Site {
+    parent: Option<Ref<Chunk>>,
+    /// The sibling that ends where it starts.
+    pub touching_before: Option<Ref<Chunk>>,
+}
+
+impl Atlas {
+    pub(super) fn innermost(&self, address: Address) -> Option<Ref<Chunk>> {
+        let holder = |level: &Tree<Chunk>| {
+            level.at_most(address).filter(|chunk| chunk.range().contains(address))
+        };
+        std::iter::successors(holder(&self.outermost), |chunk| holder(&chunk.placement.children))
+            .last()
+    }
+
+    /// Where `range` can go as a chunk of `pool`, or else the pool that is in its way.
+    pub(super) fn site_for(&self, pool: &Pool, range: Range) -> Result<Site, Identity> {
+        let mut parent = None;
+        loop {
+            let nearest =
+                self.with_level(parent, |level| level.at_most(Address(range.end().0 - 1)));
+            let Some(other) = nearest.filter(|other| other.range().end() > range.start) else {
+                return Ok(Site {
+                    parent,
+                    touching_before: nearest.filter(|other| other.range().end() == range.start),
+                });
+            };
+            let is_in_live_block = || {
+                other
+                    .pool
+                    .arena
+                    .lock()
+                    .locate_within(range.start)
+                    .is_ok_and(|found| found.block.covers(range))
+            };
+            if other.pool == pool.reference() || !is_in_live_block() {
+                return Err(other.pool.identity);
+            }
+            parent = Some(other);
+        }
+    }
+
+    pub(super) fn insert(&self, site: &Site, chunk: Ref<Chunk>) {
+        self.insert_under(site.parent, chunk);
+    }
+
+    pub(super) fn remove(&self, chunk: Ref<Chunk>) {
+        let Placement { parent, children, .. } = &chunk.placement;
+        self.with_level(parent.get(), |level| level.remove(chunk));
+        // Pools that outlive the block they were in can still be destroyed.
+        while let Some(orphan) = children.first() {
+            children.remove(orphan);
+            self.insert_under(parent.get(), orphan);
+        }
+    }
+
+    fn insert_under(&self, parent: Option<Ref<Chunk>>, chunk: Ref<Chunk>) {
+        chunk.placement.parent.set(parent);
+        self.with_level(parent, |level| level.insert(chunk));
+    }
+
+    fn with_level<T>(&self, parent: Option<Ref<Chunk>>, work: impl FnOnce(&Tree<Chunk>) -> T) -> T {
+        work(parent.as_ref().map_or(&self.outermost, |parent| &parent.placement.children))
+    }
+}
+
+/// The innermost pool that holds `address`, if a live block of it starts there.
+///
+/// The block is checked here because only a live block shows that its pool is not being destroyed.
+pub fn owner_of(address: Address) -> Result<Ref<Pool>> {
+    let atlas = lock();
+    let pool = atlas.innermost(address).ok_or(Error::ForeignPointer)?.pool;
+    pool.pass_gate()?;
+    if pool.usable_size_fast(address).is_none() {
+        pool.arena.lock().locate(address)?;
+    }
+    Ok(pool)
+}
+
+pub struct BlockInfo {
+    pub pool: Address,
+    pub pool_user: Address,
+    pub provider: Address,
+    pub block: Range,
+    pub chunk: Range,
+}
+
+/// The innermost live block that holds `address`.
+pub fn block_info(address: Address) -> Result<BlockInfo> {
+    let atlas = lock();
+    let mut innermost_error = None;
+    for chunk in
+        std::iter::successors(atlas.innermost(address), |chunk| chunk.placement.parent.get())
+    {
+        let pool = chunk.pool;
+        pool.pass_gate()?;
+        match pool.arena.lock().locate_within(address) {
+            Ok(found) => {
+                let (provider, block) = (pool.provider.identity.handle, found.block);
+                return Ok(BlockInfo {
+                    pool: pool.identity.handle,
+                    pool_user: pool.user,
+                    provider,
+                    block,
+                    chunk: chunk.range(),
+                });
+            }
+            Err(error) => _ = innermost_error.get_or_insert(error),
+        }
+    }
+    Err(innermost_error.unwrap_or(Error::ForeignPointer))
+}

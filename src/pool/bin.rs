@@ -1,0 +1,177 @@
+//! The blocks of one class that a thread can hand out next, and its sweep through one slab.
+//!
+//! A bin belongs to the thread that has its cache's slot. It points into its ring's current slab,
+//! which nobody else may recycle, so nothing here needs a lock.
+
+use super::slab::Slab;
+use super::states::{GROUP, LIVE, States};
+use crate::base::{Address, KIB};
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Credit and debt are both capped at the price of this many sweeps, so that old luck is forgotten.
+const SWEEPS_OF_CREDIT: i32 = 32;
+/// What a newborn block pays off.
+const BIRTH_CREDIT: i32 = 2;
+/// Growing by less takes the lock too often; by more, a hot loop outgrows the L1 cache.
+const BIRTH_BYTES: usize = 4 * KIB;
+
+#[repr(C, align(64))]
+pub struct Bin {
+    /// FREE blocks of the group at `base` that are this thread's to take.
+    mask: Cell<u64>,
+    base: Cell<Address>,
+    states: Cell<States>,
+    size: Cell<usize>,
+
+    slab_base: Cell<Address>,
+    slab_states: Cell<States>,
+    /// Blocks found beyond what sweeping cost. In debt, the ring grows rather than sweeps on.
+    credit: Cell<i32>,
+    next_group: Cell<u8>,
+    groups: Cell<u8>,
+    /// What sweeping a group must find to break even. The last group may be short, and cheaper.
+    price: Cell<u8>,
+    last_price: Cell<u8>,
+    /// How much of the first group must be free for the sweep to go round this slab again.
+    enough_to_stay: Cell<u8>,
+    found_any: Cell<bool>,
+    /// Requests to serve from the arena before the ring may have another slab.
+    pub detours: Cell<u8>,
+}
+
+impl Bin {
+    pub const fn new() -> Self {
+        // SAFETY: every field is a number, for which zero means no slab.
+        unsafe { std::mem::zeroed() }
+    }
+
+    #[inline(always)]
+    pub fn take(&self) -> Option<Address> {
+        let mask = self.mask.get();
+        if mask == 0 {
+            return None;
+        }
+        let index = mask.trailing_zeros() as usize;
+        self.mask.set(mask & (mask - 1));
+        // SAFETY: the mask has bits only for blocks of the group at `states`.
+        unsafe { self.states.get().get(index) }.store(LIVE, Relaxed);
+        Some(self.base.get() + index * self.size.get())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.mask.get() == 0
+    }
+
+    pub fn ready(&self) -> usize {
+        self.mask.get().count_ones() as usize
+    }
+
+    /// Forgets the slab, whose blocks in the mask are FREE as they always were.
+    pub fn leave_slab(&self) {
+        self.mask.set(0);
+        self.groups.set(0);
+    }
+
+    /// Refills the mask from the current slab. Returns how many blocks it found, or 0 if it is
+    /// time to change slab.
+    #[inline(always)]
+    pub fn sweep(&self) -> usize {
+        let groups = usize::from(self.groups.get());
+        loop {
+            let mut group = usize::from(self.next_group.get());
+            let is_new_lap = group >= groups;
+            if is_new_lap {
+                if groups == 0 || self.is_in_debt() {
+                    return 0;
+                }
+                group = 0;
+            }
+            // SAFETY: the group is one of the current slab's.
+            let mask = unsafe { self.slab_states.get().skip_groups(group).free_mask() };
+            let found = mask.count_ones();
+            if is_new_lap && found < u32::from(self.enough_to_stay.get()) {
+                return 0;
+            }
+            self.next_group.set(group as u8 + 1);
+            let price = if group + 1 == groups { &self.last_price } else { &self.price };
+            self.earn(found as i32 - i32::from(price.get()));
+            if mask != 0 {
+                self.load(group, mask);
+                return found as usize;
+            }
+        }
+    }
+
+    /// Starts a sweep of `slab`, one of `ring_len` that are not parked.
+    pub fn aim(&self, slab: &Slab, ring_len: usize) {
+        let (size, count, groups) = (slab.class.size(), slab.count(), slab.groups());
+        // Of 64 blocks. Short rings buy speed with slack; long ones would pay too much memory for it.
+        let rate = match ring_len {
+            ..=8 if size <= KIB => 32,
+            ..=32 => 16,
+            _ => 4,
+        };
+        let price = |blocks: usize| (rate * blocks.min(GROUP) / GROUP).max(1) as u8;
+        self.size.set(size);
+        self.slab_base.set(slab.base);
+        self.slab_states.set(slab.states);
+        self.next_group.set(0);
+        self.groups.set(groups as u8);
+        self.price.set(price(count));
+        self.last_price.set(price(count - (groups - 1) * GROUP));
+        self.enough_to_stay.set(if ring_len == 1 {
+            0
+        } else {
+            (count.min(GROUP) * 3).div_ceil(4) as u8
+        });
+        self.found_any.set(false);
+    }
+
+    /// How many blocks of `size` to give birth to.
+    pub fn births_wanted(&self, size: usize) -> usize {
+        let to_clear_debt = (-self.credit.get() / BIRTH_CREDIT).max(1) as usize;
+        (BIRTH_BYTES as u32 / size as u32).max(to_clear_debt as u32) as usize
+    }
+
+    /// Takes blocks just born in the slab that the bin is aimed at, and ends that slab's sweep.
+    pub fn receive(&self, group: usize, mask: u64) {
+        self.next_group.set(self.groups.get());
+        self.earn(BIRTH_CREDIT * mask.count_ones() as i32);
+        self.load(group, mask);
+    }
+
+    pub fn found_any(&self) -> bool {
+        self.found_any.get()
+    }
+
+    pub fn is_in_debt(&self) -> bool {
+        self.credit.get() < 0
+    }
+
+    pub fn is_well_off(&self) -> bool {
+        2 * self.credit.get() >= self.credit_cap()
+    }
+
+    pub fn forgive_debt(&self) {
+        self.credit.set(self.credit_cap());
+    }
+
+    fn credit_cap(&self) -> i32 {
+        SWEEPS_OF_CREDIT * i32::from(self.price.get())
+    }
+
+    #[inline(always)]
+    fn earn(&self, amount: i32) {
+        let cap = self.credit_cap();
+        self.credit.set((self.credit.get() + amount).min(cap).max(-cap));
+    }
+
+    #[inline(always)]
+    fn load(&self, group: usize, mask: u64) {
+        self.base.set(self.slab_base.get() + group * GROUP * self.size.get());
+        self.states.set(self.slab_states.get().skip_groups(group));
+        self.mask.set(mask);
+        self.found_any.set(true);
+    }
+}

@@ -1,0 +1,208 @@
+//! A thread's part of a pool, and the table that finds it.
+//!
+//! The pool owns its caches and keeps them until it is destroyed, so it never chases a thread.
+
+use super::Pool;
+use super::bin::Bin;
+use super::class::{self, Class};
+use super::ring::Ring;
+use crate::base::{Address, KIB, Ref};
+use crate::error::Result;
+use crate::sys::lock::{Lock, Rank};
+use crate::sys::tls;
+use crate::thread::{self, FAST_SLOTS, Thread};
+use std::cell::Cell;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Sizes up to this find their bin in a table.
+const TABLE_UP_TO: usize = KIB;
+const TABLE_STEP: usize = 16;
+const TABLE_LEN: usize = TABLE_UP_TO / TABLE_STEP + 1;
+
+/// Slots past the fast ones are in a directory of pages, each this long. Threads past those have
+/// no cache, and use the arena.
+const FAN_OUT: usize = 496;
+type Page<T> = [AtomicPtr<T>; FAN_OUT];
+
+#[repr(transparent)]
+pub struct Bins([Bin; class::COUNT]);
+
+/// What every slot without a cache points to, in place of a branch.
+struct AlwaysEmpty(Bins);
+// SAFETY: taking from an empty bin only reads it, and nothing else is done with these.
+unsafe impl Sync for AlwaysEmpty {}
+static EMPTY: AlwaysEmpty = AlwaysEmpty(Bins([const { Bin::new() }; class::COUNT]));
+
+fn empty_bins() -> *mut Bins {
+    std::ptr::from_ref(&EMPTY.0).cast_mut()
+}
+
+pub type Rings = [Option<Ref<Ring>>; class::COUNT];
+
+/// `bins` and `until_clock` are for the thread that has the slot or, while none has, for whoever
+/// holds the thread registry's lock.
+#[repr(C)]
+pub struct Cache {
+    bins: Bins,
+    /// Blocks to find before looking at the clock again.
+    pub until_clock: Cell<usize>,
+    pub thread: Ref<Thread>,
+    older: Option<Ref<Cache>>,
+    pub rings: Lock<Rings>,
+}
+
+impl Cache {
+    #[inline(always)]
+    pub fn bin(&self, class: Class) -> &Bin {
+        &self.bins.0[class.index()]
+    }
+}
+
+/// A slot is written only by its thread, and the rest under the thread registry's lock.
+#[repr(C)]
+pub struct Caches {
+    fast: [AtomicPtr<Bins>; FAST_SLOTS],
+    /// From a size, in steps, to its bin's offset. It is the pool's own, to hold its alignment.
+    bin_offsets: [u16; TABLE_LEN],
+    slow: AtomicPtr<Page<Page<Bins>>>,
+    /// Its store releases the cache to threads that walk the list.
+    newest: AtomicPtr<Cache>,
+}
+
+impl Caches {
+    #[inline(always)]
+    pub fn new(alignment: usize) -> Self {
+        const fn offset_for(size: usize) -> u16 {
+            // With no class, the pool has no slabs and any bin will do.
+            match Class::of(size) {
+                Some(class) => (class.index() * size_of::<Bin>()) as u16,
+                None => 0,
+            }
+        }
+        let mask = alignment - 1;
+        Self {
+            fast: std::array::from_fn(|_| AtomicPtr::new(empty_bins())),
+            bin_offsets: std::array::from_fn(|step| {
+                offset_for(((step * TABLE_STEP).max(1) + mask) & !mask)
+            }),
+            slow: AtomicPtr::new(null_mut()),
+            newest: AtomicPtr::new(null_mut()),
+        }
+    }
+
+    #[inline(always)]
+    fn fast_bins(&self) -> *mut Bins {
+        // SAFETY: the word is always below `FAST_SLOTS`.
+        unsafe { self.fast.get_unchecked(tls::FAST_SLOT.get()) }.load(Relaxed)
+    }
+
+    /// This thread's bin for `class`, or an empty one.
+    #[inline(always)]
+    pub fn fast_bin(&self, class: Class) -> &Bin {
+        // SAFETY: a slot points to the empty bins or to its own thread's.
+        unsafe { &(*self.fast_bins()).0[class.index()] }
+    }
+
+    /// This thread's cache, if it has one.
+    #[inline(always)]
+    pub fn own(&self) -> Option<Ref<Cache>> {
+        let mut bins = self.fast_bins();
+        if bins == empty_bins() {
+            bins = self.slot(thread::existing()?.slot)?.load(Relaxed);
+        }
+        // SAFETY: any other bins are the start of a cache, which lives as long as the pool.
+        (bins != empty_bins()).then(|| unsafe { Ref::from_ptr(bins.cast()) })?
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Ref<Cache>> + use<> {
+        // SAFETY: null, or a cache, which lives as long as the pool.
+        std::iter::successors(unsafe { Ref::from_ptr(self.newest.load(Acquire)) }, |cache| {
+            cache.older
+        })
+    }
+
+    /// Sends every thread's allocations down the slow path.
+    pub fn divert(&self) {
+        for slot in self.iter().filter_map(|cache| self.slot(cache.thread.slot)) {
+            slot.store(empty_bins(), Relaxed);
+        }
+    }
+
+    fn slot(&self, slot: usize) -> Option<&AtomicPtr<Bins>> {
+        self.fast.get(slot).or_else(|| {
+            // SAFETY: a link is null or a page, which lives as long as the pool.
+            let page = unsafe {
+                self.slow.load(Acquire).as_ref()?.get(slot / FAN_OUT)?.load(Acquire).as_ref()
+            }?;
+            Some(&page[slot % FAN_OUT])
+        })
+    }
+}
+
+impl Pool {
+    /// This thread's bin for `size`, or an empty one. `None` if no class is that large.
+    #[inline(always)]
+    pub(super) fn fast_bin(&self, size: usize) -> Option<&Bin> {
+        if size > TABLE_UP_TO {
+            std::hint::cold_path();
+            return Some(self.caches.fast_bin(self.class_of(size, self.alignment_mask)?));
+        }
+        let offset = self.caches.bin_offsets[(size + TABLE_STEP - 1) / TABLE_STEP];
+        // SAFETY: the offset is that of a bin, among the empty ones or this thread's own.
+        Some(unsafe { &*self.caches.fast_bins().byte_add(offset.into()).cast() })
+    }
+
+    /// This thread's cache, made if need be. `None` if the thread can have no slot.
+    pub(super) fn own_cache(&self) -> Result<Option<Ref<Cache>>> {
+        let Some(thread) = thread::current().filter(|thread| thread.slot < FAN_OUT * FAN_OUT)
+        else {
+            return Ok(None);
+        };
+        if let Some(inherited) = self.caches.own() {
+            return Ok(Some(inherited));
+        }
+        let slot = match self.caches.fast.get(thread.slot) {
+            Some(slot) => slot,
+            None => &self.page(&self.page(&self.caches.slow)?[thread.slot / FAN_OUT])?
+                [thread.slot % FAN_OUT],
+        };
+        let place = self.with_heap(|heap| heap.reserve::<Cache>())?;
+        // The fork handlers lock every cache, so the list must not grow under them.
+        let _registry = thread::registry();
+        if let Some(made_in_callback) = self.caches.own() {
+            return Ok(Some(made_in_callback));
+        }
+        // SAFETY: room for a cache. All zeros is its bins and countdown, and the rest is written.
+        let cache = unsafe {
+            let cache = place.as_ptr();
+            cache.write_bytes(0, 1);
+            (&raw mut (*cache).thread).write(thread);
+            (&raw mut (*cache).older).write(self.caches.iter().next());
+            (&raw mut (*cache).rings).write(Lock::new(Rank::Cache, [None; class::COUNT]));
+            Ref::new(place)
+        };
+        if self.is_tight() {
+            cache.bins.0.iter().for_each(|bin| bin.detours.set(super::refill::DETOURS));
+        }
+        self.caches.newest.store(cache.as_ptr(), Release);
+        slot.store(cache.as_ptr().cast(), Relaxed);
+        Ok(Some(cache))
+    }
+
+    /// The page that `link` points to, made if need be.
+    fn page<'a, T>(&'a self, link: &'a AtomicPtr<Page<T>>) -> Result<&'a Page<T>> {
+        let page = self.with_heap(|heap| {
+            if link.load(Relaxed).is_null() {
+                let place = heap.reserve::<Page<T>>()?;
+                // SAFETY: room for a page, and all zeros is a page of null pointers.
+                unsafe { place.write_bytes(0, 1) };
+                link.store(place.as_ptr(), Release);
+            }
+            Ok(Address::of(link.load(Relaxed)))
+        })?;
+        // SAFETY: a page lives as long as the pool.
+        Ok(unsafe { &*page.pointer() })
+    }
+}

@@ -1,0 +1,69 @@
+//! Finds slabs with no live block, and gives their addresses back to the arena.
+//!
+//! A free never sees a slab become empty, so somebody has to look.
+
+use super::Pool;
+use super::cache::Cache;
+use super::class::Class;
+use super::ring::Ring;
+use super::slab::Slab;
+use crate::base::Ref;
+use crate::thread;
+
+/// Bounds a tick's work on a huge, full heap. Stranded blocks are rare and in no hurry.
+const PARKED_PER_TICK: usize = 64;
+
+/// How far to go. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Reach {
+    /// All but the slabs that rings are sweeping or growing into.
+    Growing,
+    /// Those too, where no live thread is sweeping them, and a few parked slabs.
+    Idle,
+    /// The calling thread's current slabs, and every parked slab.
+    Trim,
+    /// The unborn ends of slabs that are in use.
+    Pressure,
+}
+
+impl Pool {
+    #[cold]
+    pub(super) fn collect(&self, reach: Reach) {
+        for cache in self.caches.iter() {
+            if reach >= Reach::Trim && Some(cache.thread) == thread::existing() {
+                let_go_of_current_slabs(cache);
+            } else if reach >= Reach::Idle {
+                let registry = thread::registry();
+                if registry.is_vacant(cache.thread) {
+                    let_go_of_current_slabs(cache);
+                }
+            }
+            cache.rings.lock().iter().flatten().for_each(|ring| self.collect_ring(ring, reach));
+        }
+    }
+
+    fn collect_ring(&self, ring: &Ring, reach: Reach) {
+        ring.wake_stranded(match reach {
+            Reach::Growing => 0,
+            Reach::Idle => PARKED_PER_TICK,
+            Reach::Trim | Reach::Pressure => usize::MAX,
+        });
+        // SAFETY: the ring has unlinked the slab, which has no live block and is not the bin's.
+        ring.remove_unused(reach == Reach::Growing, |slab| unsafe {
+            Slab::destroy(slab, &mut self.arena.lock())
+        });
+        if reach == Reach::Pressure
+            && ring.nursery().is_some_and(|slab| slab.cut_tail(&mut self.arena.lock()).is_ok())
+        {
+            ring.close_nursery();
+        }
+    }
+}
+
+/// Only for the cache's thread, or under the registry's lock if it has none.
+fn let_go_of_current_slabs(cache: Ref<Cache>) {
+    let rings = cache.rings.lock();
+    for (class, ring) in Class::all().zip(rings.iter()) {
+        ring.inspect(|ring| ring.let_go(cache.bin(class)));
+    }
+}

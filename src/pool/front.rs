@@ -1,0 +1,152 @@
+//! The front table: from an address to its block's state byte, with no lock and no TLS.
+//!
+//! It is direct-mapped by unit and shared by all pools. It is only a shortcut. A slab whose entry is
+//! taken goes without, and its frees use the arena.
+//!
+//! An entry is claimed by swapping its `pool` from null, and from then on is written under the lock
+//! of the `cache` that it names. Readers may hold any address, so they may meet an entry while it
+//! changes hands. `ticket` changes before anything else does, and `count` is non-zero only while
+//! the rest is whole; a reader takes both first and checks the ticket again last.
+
+use super::Pool;
+use super::cache::Cache;
+use super::class::UNIT;
+use super::slab::Slab;
+use super::states::States;
+use crate::base::{Address, Range, Ref};
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, fence};
+
+/// Addresses collide every 16 GiB. The table is 16 MiB, of which only what is used is resident.
+const ENTRIES: usize = 1 << 18;
+
+/// A ticket's low byte is the block size's power of two, where a rotate finds it for nothing.
+const TICKET_SIZE_SHIFT: u32 = 8;
+const TICKET_VERSION_SHIFT: u32 = 32;
+
+#[repr(C, align(64))]
+struct Entry {
+    ticket: AtomicU64,
+    /// Blocks in the slab, or 0 while it is parked.
+    count: AtomicUsize,
+    pool: AtomicPtr<Pool>,
+    base: AtomicUsize,
+    inverse: AtomicU64,
+    states: AtomicUsize,
+    cache: AtomicPtr<Cache>,
+    slab: AtomicPtr<Slab>,
+}
+
+// SAFETY: atomics are valid as zeros.
+static TABLE: [Entry; ENTRIES] = unsafe { std::mem::zeroed() };
+
+#[inline(always)]
+fn entry(address: Address) -> &'static Entry {
+    &TABLE[address.0 / UNIT % ENTRIES]
+}
+
+fn entries(units: Range) -> impl Iterator<Item = &'static Entry> {
+    (0..units.len.div_ceil(UNIT)).map(move |unit| entry(units.start + unit * UNIT))
+}
+
+/// A block of a slab, in whatever state.
+pub struct Hit<'a> {
+    pub state: &'a AtomicU8,
+    pub size: usize,
+}
+
+/// The block of `pool` that starts at `address`, if the table knows it. `pool` may be null.
+#[inline(always)]
+pub fn find<'a>(pool: *const Pool, address: Address) -> Option<Hit<'a>> {
+    let entry = entry(address);
+    let ticket = entry.ticket.load(Acquire);
+    let count = entry.count.load(Acquire);
+    if entry.pool.load(Relaxed).cast_const() != pool {
+        return None;
+    }
+    // This divides exactly if the size divides the offset, and gives a huge number if not. So one
+    // comparison proves both that the address is in the slab and that it starts a block.
+    let offset = address.0.wrapping_sub(entry.base.load(Relaxed)) as u64;
+    let index =
+        offset.wrapping_mul(entry.inverse.load(Relaxed)).rotate_right(ticket as u32) as usize;
+    if index >= count {
+        return None;
+    }
+    let states = States(Address(entry.states.load(Relaxed)));
+    fence(Acquire);
+    if entry.ticket.load(Relaxed) != ticket {
+        return None;
+    }
+    // SAFETY: the ticket held, so these states were a slab's of the caller's pool, with this count.
+    let state = unsafe { states.get(index) };
+    Some(Hit { state, size: (ticket as u32 >> TICKET_SIZE_SHIFT) as usize })
+}
+
+/// Runs `work`, under its cache's lock, on the slab of `pool` that has the entry for `address`.
+pub fn with_slab<T>(
+    pool: &Pool,
+    address: Address,
+    work: impl FnOnce(&super::cache::Rings, Ref<Slab>) -> Option<T>,
+) -> Option<T> {
+    let entry = entry(address);
+    let ticket = entry.ticket.load(Acquire);
+    let (owner, cache) = (entry.pool.load(Acquire), entry.cache.load(Acquire));
+    if !std::ptr::eq(owner, pool) || entry.ticket.load(Relaxed) != ticket {
+        return None;
+    }
+    // SAFETY: the ticket held, so it is null or a cache of the pool, which lives as long as the pool.
+    let cache = unsafe { Ref::from_ptr(cache) }?;
+    let rings = cache.rings.lock();
+    if entry.cache.load(Relaxed) != cache.as_ptr() {
+        return None;
+    }
+    // SAFETY: the entry names this cache, so it cannot be withdrawn while the lock is held.
+    work(&rings, unsafe { Ref::from_ptr(entry.slab.load(Relaxed)) }?)
+}
+
+/// Claims an entry for each unit of a slab, or none. Returns whether it did.
+pub fn publish(pool: &Pool, cache: Ref<Cache>, slab: Ref<Slab>) -> bool {
+    let (units, size) = (slab.blocks(), slab.class.size() as u64);
+    let owner = std::ptr::from_ref(pool).cast_mut();
+    // The swap acquires what the last owner released in `withdraw`.
+    let claim =
+        |entry: &&Entry| entry.pool.compare_exchange(null_mut(), owner, Acquire, Relaxed).is_ok();
+    let claimed = entries(units).take_while(claim).count();
+    if claimed < units.len.div_ceil(UNIT) {
+        withdraw(Range { start: units.start, len: claimed * UNIT });
+        return false;
+    }
+    for entry in entries(units) {
+        entry.new_ticket(size << TICKET_SIZE_SHIFT | u64::from(size.trailing_zeros()));
+        entry.base.store(units.start.0, Relaxed);
+        entry.inverse.store(slab.class.inverse(), Relaxed);
+        entry.states.store(slab.states.0.0, Relaxed);
+        entry.slab.store(slab.as_ptr(), Relaxed);
+        entry.cache.store(cache.as_ptr(), Relaxed);
+        entry.count.store(slab.count(), Release);
+    }
+    true
+}
+
+pub fn set_count(units: Range, count: usize) {
+    entries(units).for_each(|entry| entry.count.store(count, Release));
+}
+
+pub fn withdraw(units: Range) {
+    for entry in entries(units) {
+        entry.count.store(0, Relaxed);
+        entry.new_ticket(0);
+        entry.cache.store(null_mut(), Relaxed);
+        entry.pool.store(null_mut(), Release);
+    }
+}
+
+impl Entry {
+    /// A reader that sees the ticket sees what came before; one that sees what comes after sees it.
+    fn new_ticket(&self, shape: u64) {
+        let version = (self.ticket.load(Relaxed) >> TICKET_VERSION_SHIFT) + 1;
+        self.ticket.store(version << TICKET_VERSION_SHIFT | shape, Release);
+        fence(Release);
+    }
+}

@@ -1,0 +1,157 @@
+//! Creating, resetting and destroying a pool.
+
+use super::arena::{Arena, Usage};
+use super::cache::Caches;
+use super::class::Class;
+use super::grow::{blame_metadata, new_segment};
+use super::shed::TICK_MS;
+use super::{Pool, PressureCallback, Transfers, atlas};
+use crate::base::{Address, Heap, Ref, TreeLinks};
+use crate::error::{Error, Identity, Result};
+use crate::provider::MAX_SIZE;
+use crate::provider::registry::Share;
+use crate::sys::clock;
+use crate::sys::lock::{Lock, Rank};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+/// `None` is each field's default.
+#[derive(Default)]
+pub struct Options<'a> {
+    pub provider: Option<Address>,
+    pub metadata_provider: Option<Address>,
+    pub name: &'a [u8],
+    pub limit: Option<usize>,
+    pub chunk_size: Option<usize>,
+    pub user: Address,
+    pub on_pressure: Option<PressureCallback>,
+}
+
+impl Pool {
+    pub fn create(options: &Options<'_>) -> Result<Ref<Self>> {
+        let share = |handle: Option<Address>| handle.map_or_else(Share::of_default, Share::of);
+        let (provider, metadata_provider) =
+            (share(options.provider)?, share(options.metadata_provider)?);
+        provider.check_not_inherited()?;
+        if !metadata_provider.traits.host_accessible {
+            return Err(Error::Invalid("the metadata provider must be host-accessible"));
+        }
+        if metadata_provider.traits.shared {
+            return Err(Error::Invalid(
+                "the metadata provider must not be shared, or a fork would share the pool's locks",
+            ));
+        }
+        if let Some(value @ MAX_SIZE..) = options.chunk_size {
+            return Err(Error::InvalidField {
+                field: "chunk_size",
+                value,
+                rule: "no address space is that large",
+            });
+        }
+
+        let mut heap = Heap::new();
+        // SAFETY: host memory that the provider has just given, and that only `destroy` gives back.
+        unsafe { heap.add_segment(new_segment(&metadata_provider, heap.segment_wish())?) };
+        let place = heap.reserve::<Self>().expect("a pool fits in a new heap");
+        let alignment = provider.traits.min_alignment;
+        // SAFETY: room for a pool.
+        let pool = unsafe {
+            place.write(Self {
+                caches: Caches::new(alignment),
+                alignment_mask: alignment - 1,
+                next_tick_ms: AtomicU64::new(clock::now_ms() + TICK_MS),
+                limit: AtomicUsize::new(options.limit.unwrap_or(usize::MAX)),
+                chunk_size: options.chunk_size,
+                provider,
+                metadata_provider,
+                identity: Identity::new(Address::of(place.as_ptr()), options.name),
+                user: options.user,
+                on_pressure: options.on_pressure,
+                registered: TreeLinks::new(),
+                transfers: Transfers::default(),
+                arena: Lock::new(Rank::Arena, Arena::new(heap)),
+            });
+            Ref::new(place)
+        };
+        atlas::lock().pools.insert(pool);
+        Ok(pool)
+    }
+
+    pub(super) fn reference(&self) -> Ref<Self> {
+        // SAFETY: a pool never moves, and nothing that it owns outlives it.
+        unsafe { Ref::new(NonNull::from(self)) }
+    }
+
+    /// Frees every block and keeps the memory. Nobody else may be using the pool.
+    pub fn reset(&self) -> Result<()> {
+        self.pass_gate()?;
+        for cache in self.caches.iter() {
+            let rings = cache.rings.lock();
+            for (class, ring) in Class::all().zip(rings.iter()) {
+                ring.inspect(|ring| ring.reset(cache.bin(class)));
+            }
+        }
+        let mut arena = self.arena.lock();
+        let mut upcoming = arena.extents().iter().next();
+        while let Some(mut extent) = upcoming {
+            if matches!(extent.usage(), Some(Usage::Block)) {
+                arena.remember_free(extent.range().start);
+                extent = arena.release(extent);
+            }
+            upcoming = arena.extents().after(extent);
+        }
+        Ok(())
+    }
+
+    /// Destroys the pool with this handle, even if a provider fails. Tells `identity` which it was.
+    ///
+    /// # Safety
+    /// Nobody else is using the pool, or will.
+    pub unsafe fn destroy(handle: Address, identity: &mut Option<Identity>) -> Result<()> {
+        let pool = Self::unregister(handle, identity)?;
+        // SAFETY: nothing leads to the pool now. Its own memory stays until the heap is dismantled.
+        let (provider, metadata_provider, arena) = unsafe {
+            let pool = pool.as_ptr();
+            (
+                (&raw const (*pool).provider).read(),
+                (&raw const (*pool).metadata_provider).read(),
+                (&raw const (*pool).arena).read().into_inner(),
+            )
+        };
+        let mut result = arena.unreported.map_or(Ok(()), |fault| Err(fault.into()));
+        for chunk in arena.chunks() {
+            // The next pool would take a sparse chunk for one with huge pages.
+            let retired = if chunk.is_sparse.get() {
+                provider.free(chunk.range())
+            } else {
+                provider.retire(chunk.range(), chunk.touched_bytes())
+            };
+            if result.is_ok() && retired.is_err() {
+                result = retired;
+            }
+        }
+        for segment in arena.heap.dismantle() {
+            if let Err(error) = metadata_provider.retire(segment, segment.len) {
+                result = result.and(Err(blame_metadata(error)));
+            }
+        }
+        result
+    }
+
+    /// Takes a pool out of the atlas and the front table.
+    fn unregister(handle: Address, identity: &mut Option<Identity>) -> Result<Ref<Self>> {
+        let atlas = atlas::lock();
+        let pool = atlas
+            .pools
+            .get(handle)
+            .ok_or(Error::Invalid("the pool was destroyed, or never was one"))?;
+        *identity = Some(pool.identity);
+        pool.pass_gate()?;
+        let arena = pool.arena.lock();
+        atlas.pools.remove(pool);
+        arena.withdraw_slabs();
+        arena.chunks().for_each(|chunk| atlas.remove(chunk));
+        drop(arena);
+        Ok(pool)
+    }
+}

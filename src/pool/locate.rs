@@ -1,0 +1,92 @@
+//! From any address to the block that holds it, or to why there is none.
+
+use super::Pool;
+use super::arena::{Arena, Extent, Usage};
+use super::atlas;
+use super::front;
+use super::slab::Slab;
+use super::states::{FREE, LIVE};
+use crate::base::{Address, Range, Ref};
+use crate::error::{Error, Result};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+/// A live block. Its extent may be used only while the arena stays locked, or by the block's owner.
+pub struct Located {
+    pub block: Range,
+    pub extent: Ref<Extent>,
+}
+
+impl Slab {
+    /// The live block that holds `address`, and its state.
+    pub fn live_block_at(&self, address: Address) -> Result<(Range, &AtomicU8)> {
+        let (block, state) = self.block_at(address).ok_or(Error::VacantPointer)?;
+        match state.load(Relaxed) {
+            LIVE => Ok((block, state)),
+            FREE if block.start == address => Err(Error::DoubleFree(address)),
+            _ => Err(Error::VacantPointer),
+        }
+    }
+}
+
+impl Arena {
+    /// The live block that holds `address`.
+    #[inline]
+    pub fn locate_within(&self, address: Address) -> Result<Located> {
+        let extent = self.extents().find(address);
+        match extent.and_then(|extent| Some((extent, extent.usage()?))) {
+            Some((extent, Usage::Block)) => Ok(Located { block: extent.range(), extent }),
+            Some((extent, Usage::Slab(slab))) => {
+                Ok(Located { block: slab.live_block_at(address)?.0, extent })
+            }
+            _ if self.was_freed_lately(address) => Err(Error::DoubleFree(address)),
+            _ if extent.is_some() => Err(Error::VacantPointer),
+            _ => Err(Error::ForeignPointer),
+        }
+    }
+
+    /// The live block that starts at `address`.
+    #[inline]
+    pub fn locate(&self, address: Address) -> Result<Located> {
+        let located = self.locate_within(address)?;
+        check_start(located.block, address).map(|()| located)
+    }
+}
+
+#[inline]
+pub fn check_start(block: Range, address: Address) -> Result<()> {
+    match address - block.start {
+        0 => Ok(()),
+        offset => Err(Error::InteriorPointer { offset, block }),
+    }
+}
+
+impl Pool {
+    /// The size of a live block of a slab, if the front table knows it. Cannot panic.
+    #[inline(always)]
+    pub fn usable_size_fast(&self, address: Address) -> Option<usize> {
+        front::find(self, address).filter(|hit| hit.state.load(Relaxed) == LIVE).map(|hit| hit.size)
+    }
+
+    pub fn usable_size(&self, address: Address) -> Result<usize> {
+        self.pass_gate()?;
+        let size = self.arena.lock().locate(address).map(|located| located.block.len);
+        size.map_err(|error| self.blame_other_pool(address, error))
+    }
+
+    /// Names the pool that a bad address belongs to, if it is another. Takes the atlas's lock.
+    #[cold]
+    pub(super) fn blame_other_pool(&self, address: Address, error: Error) -> Error {
+        if matches!(
+            error,
+            Error::ForeignPointer | Error::InteriorPointer { .. } | Error::DoubleFree(_)
+        ) {
+            let atlas = atlas::lock();
+            if let Some(chunk) =
+                atlas.innermost(address).filter(|chunk| chunk.pool != self.reference())
+            {
+                return Error::WrongPool(chunk.pool.identity);
+            }
+        }
+        error
+    }
+}

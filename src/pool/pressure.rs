@@ -1,0 +1,107 @@
+//! Everything that is tried before an allocation fails.
+
+use super::Pool;
+use super::allocate::Block;
+use super::class::Class;
+use super::collect::Reach;
+use super::room::Request;
+use crate::base::{Address, Search};
+use crate::error::{Code, Error, Result};
+use crate::sys::{process, tls};
+
+/// Each retry follows another thread's success, so only a storm of them can use these up.
+const RETRIES_AFTER_TRANSFERS: usize = 8;
+
+/// The host's function, and what knows how to call it. The answer is whether to try again.
+#[derive(Clone, Copy)]
+pub struct PressureCallback {
+    pub call: fn(function: Address, &Pool, size: usize, reason: Code) -> bool,
+    pub function: Address,
+}
+
+impl Pool {
+    /// Whether `size` could be had if every block were freed.
+    pub(super) fn is_conceivable(&self, size: usize) -> bool {
+        size <= self.provider.largest_allocation()
+            && (size <= self.limit() || size <= self.arena.lock().held())
+    }
+
+    #[inline]
+    pub(super) fn check_conceivable(&self, size: usize) -> Result<()> {
+        if self.is_conceivable(size) {
+            return Ok(());
+        }
+        self.provider.check_size(size)?;
+        Err(Error::LimitExceeded { needed: size, limit: self.limit() })
+    }
+
+    #[cold]
+    pub(super) fn allocate_under_pressure(
+        &self,
+        size: usize,
+        alignment: usize,
+        mut error: Error,
+    ) -> Result<Block> {
+        loop {
+            for _ in 0..if self.is_conceivable(size) { RETRIES_AFTER_TRANSFERS } else { 0 } {
+                let progress = self.transfers.progress();
+                match self.last_resort(size, alignment) {
+                    Err(latest) if latest.is_shortage() => error = latest,
+                    result => return result,
+                }
+                self.transfers.wait();
+                if self.transfers.progress() == progress {
+                    break;
+                }
+            }
+            if !self.host_wants_retry(size, error.code()) {
+                return Err(error);
+            }
+            match self.allocate_at_ease(size, alignment) {
+                Err(latest) if latest.is_shortage() => error = latest,
+                result => return result,
+            }
+        }
+    }
+
+    fn last_resort(&self, size: usize, alignment: usize) -> Result<Block> {
+        self.collect(Reach::Pressure);
+        let request = Request {
+            search: Search::Exhaustive,
+            ..Request::new(self.exact_size(size), alignment)
+        };
+        self.allocate_extent(request).or_else(|error| {
+            if let Some(start) = self.steal(size, alignment) {
+                return Ok(Block::used_before(start));
+            }
+            let progress = self.transfers.progress();
+            self.shed(usize::MAX, true).unwrap_or_else(|error| self.defer(&error));
+            if self.transfers.progress() == progress {
+                Err(error)
+            } else {
+                self.allocate_extent(request)
+            }
+        })
+    }
+
+    /// A free block of any thread's, of the smallest class that will do.
+    fn steal(&self, size: usize, alignment: usize) -> Option<Address> {
+        let smallest = self.class_of(size, alignment - 1)?;
+        self.caches.iter().find_map(|cache| {
+            let rings = cache.rings.lock();
+            let suitable = Class::all()
+                .skip(smallest.index())
+                .filter(|class| class.size() & (alignment - 1) == 0);
+            suitable.filter_map(|class| rings[class.index()]).find_map(|ring| ring.steal())
+        })
+    }
+
+    fn host_wants_retry(&self, size: usize, reason: Code) -> bool {
+        self.on_pressure.filter(|_| !tls::IN_PRESSURE_CALLBACK.is_raised()).is_some_and(
+            |callback| {
+                let _inside = tls::IN_PRESSURE_CALLBACK.raise();
+                process::call_host(|| (callback.call)(callback.function, self, size, reason))
+            },
+        )
+    }
+}

@@ -1,0 +1,201 @@
+//! Finds a place for a new extent, and backs it.
+
+use super::Pool;
+use super::arena::{Arena, Extent, Usage};
+use super::collect::Reach;
+use crate::base::{Heap, HeapFull, KIB, Range, Ref, Search};
+use crate::error::{Error, Result};
+use crate::sys::lock::Guard;
+
+pub type Locked<'a> = Guard<'a, Arena>;
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub len: usize,
+    pub alignment: usize,
+    /// The size of hole to look for first, at least `len`.
+    pub room: usize,
+    /// Whether it should go where both it and the block before it can grow.
+    pub in_the_open: bool,
+    pub search: Search,
+}
+
+impl Request {
+    pub fn new(len: usize, alignment: usize) -> Self {
+        Self { len, alignment, room: len, in_the_open: false, search: Search::Quick }
+    }
+
+    fn choose_hole(&self, arena: &Arena) -> Option<Ref<Extent>> {
+        let extents = arena.extents();
+        let largest = || {
+            extents
+                .largest_hole()
+                .filter(|hole| hole.range().fit(self.room, self.alignment).is_some())
+        };
+        if self.in_the_open {
+            largest()
+        } else {
+            extents.best_fit(self.room, self.alignment, self.search).map(|fit| fit.0)
+        }
+    }
+
+    fn place_in(&self, hole: Range) -> Option<Range> {
+        let first = hole.fit(self.len, self.alignment)?;
+        let to_middle = ((hole.end() - first.end()) / 2) & !(self.alignment.max(4 * KIB) - 1);
+        Some(Range {
+            start: first.start + if self.in_the_open { to_middle } else { 0 },
+            len: self.len,
+        })
+    }
+}
+
+impl Pool {
+    /// Finds or makes a backed place for `request`, and has `settle` carve it from its hole.
+    pub(super) fn occupy<T>(
+        &self,
+        mut request: Request,
+        mut settle: impl FnMut(&mut Arena, Ref<Extent>, Range) -> Result<T, HeapFull>,
+    ) -> Result<T> {
+        let mut arena = self.arena.lock();
+        if arena.passes_watermark(request.len) {
+            drop(arena);
+            self.collect(Reach::Growing);
+            arena = self.arena.lock();
+            arena.set_watermark(request.len);
+        }
+        let (mut refusal, mut may_join) = (None, self.provider.traits.joins);
+        loop {
+            arena = self.prepared(arena)?;
+            let hole =
+                match request.choose_hole(&arena).filter(|_| !self.provider.traits.chunk_per_block)
+                {
+                    Some(hole) => hole,
+                    None => {
+                        if let Some(error) = refusal {
+                            return Err(error);
+                        }
+                        let joining = std::mem::take(&mut may_join);
+                        let grown = if joining {
+                            self.grow_at_end(arena, &request)
+                        } else {
+                            self.grow(arena, &request)
+                        };
+                        match grown {
+                            Ok((locked, hole)) => {
+                                arena = locked;
+                                hole
+                            }
+                            Err(error) => {
+                                // Look once more, for less: the lock was dropped.
+                                refusal = (!joining).then_some(error);
+                                request = Request {
+                                    search: request.search,
+                                    ..Request::new(request.len, request.alignment)
+                                };
+                                arena = self.arena.lock();
+                                continue;
+                            }
+                        }
+                    }
+                };
+            let Some(place) = request.place_in(hole.range()).filter(|_| arena.prepare().is_ok())
+            else {
+                request.room = request.len;
+                continue;
+            };
+            let (locked, hole) = self.back(arena, hole, place)?;
+            arena = locked;
+            if let Ok(settled) = arena.prepare().and_then(|()| settle(&mut arena, hole, place)) {
+                return Ok(settled);
+            }
+            arena = self.grow_heap(arena)?;
+        }
+    }
+
+    /// Makes sure that every page under `part` of `hole` is backed and counted. The arena must be
+    /// prepared. Returns the hole that has `part` now.
+    #[inline]
+    pub(super) fn back<'a>(
+        &'a self,
+        arena: Locked<'a>,
+        hole: Ref<Extent>,
+        part: Range,
+    ) -> Result<(Locked<'a>, Ref<Extent>)> {
+        match hole.region.absent_runs(part).map(|run| run.len).sum() {
+            0 => Ok((arena, hole)),
+            absent => self.back_absent(arena, hole, part, absent),
+        }
+    }
+
+    #[cold]
+    fn back_absent<'a>(
+        &'a self,
+        mut arena: Locked<'a>,
+        mut hole: Ref<Extent>,
+        part: Range,
+        absent: usize,
+    ) -> Result<(Locked<'a>, Ref<Extent>)> {
+        self.allowance(&arena, absent)?;
+        let chunk = hole.region;
+        if self.provider.traits.commits {
+            // Whole pages are withheld, so that nobody is given the rest of one before it is ready.
+            let join = |all: Range, run: Range| {
+                Range::between(all.start.min(run.start), all.end().max(run.end()))
+            };
+            let withheld =
+                arena.carve(hole, chunk.absent_runs(part).fold(part, join), Usage::Withheld);
+            let mut transfer = self.transfers.start(absent);
+            while let Some(run) = { chunk.absent_runs(part).next() } {
+                drop(arena);
+                let committed = self.provider.commit(run);
+                arena = self.arena.lock();
+                committed.inspect_err(|_| _ = arena.release(withheld))?;
+                chunk.set_absent(run, false);
+                arena.hold(run.len);
+                transfer.deliver(run.len);
+            }
+            transfer.succeed();
+            hole = arena.release(withheld);
+        } else {
+            chunk.absent_runs(part).for_each(|run| chunk.set_absent(run, false));
+            arena.hold(absent);
+        }
+        if chunk.backed_bytes() == chunk.range().len && chunk.is_sparse.replace(false) {
+            self.provider.source().note_sparse(chunk.range(), false);
+        }
+        Ok((arena, hole))
+    }
+
+    /// How much more the pool may hold, if that is at least `needed`.
+    pub(super) fn allowance(&self, arena: &Arena, needed: usize) -> Result<usize> {
+        let limit = self.limit();
+        let allowance = limit.saturating_sub(arena.held() + self.transfers.promised());
+        if needed <= allowance {
+            Ok(allowance)
+        } else {
+            Err(Error::LimitExceeded { needed, limit })
+        }
+    }
+
+    #[inline]
+    pub(super) fn prepared<'a>(&'a self, mut arena: Locked<'a>) -> Result<Locked<'a>> {
+        while arena.prepare().is_err() {
+            arena = self.grow_heap(arena)?;
+        }
+        Ok(arena)
+    }
+
+    /// Runs `work` under the arena's lock, again with more memory whenever it finds the heap full.
+    pub(super) fn with_heap<T>(
+        &self,
+        mut work: impl FnMut(&mut Heap) -> Result<T, HeapFull>,
+    ) -> Result<T> {
+        let mut arena = self.arena.lock();
+        loop {
+            match work(&mut arena.heap) {
+                Ok(done) => return Ok(done),
+                Err(HeapFull) => arena = self.grow_heap(arena)?,
+            }
+        }
+    }
+}

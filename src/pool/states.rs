@@ -1,0 +1,106 @@
+//! A slab's state bytes: one for each block, in groups of 64.
+//!
+//! Any thread may turn LIVE into FREE. Only a slab's ring turns FREE into LIVE or gives birth.
+//! Storing FREE releases the block's contents, and [`States::free_mask`] acquires them.
+
+use crate::base::{Address, LINE};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub const GROUP: usize = LINE;
+
+/// Never yet offered. Padding is unborn too, and so is a discarded page of bookkeeping.
+pub const UNBORN: u8 = 0;
+pub const LIVE: u8 = 1;
+/// The only state with the top bit. Any further state misses in free and is never swept.
+pub const FREE: u8 = 0x80;
+
+#[derive(Clone, Copy)]
+pub struct States(pub Address);
+
+impl States {
+    /// # Safety
+    /// `index` is within the array, whose pool is alive. The slab need not be.
+    #[inline(always)]
+    pub unsafe fn get<'a>(self, index: usize) -> &'a AtomicU8 {
+        // SAFETY: a pool's state lines stay mapped, and are only ever state lines.
+        unsafe { &*(self.0 + index).pointer() }
+    }
+
+    /// The states from `group` on.
+    #[inline(always)]
+    pub fn skip_groups(self, group: usize) -> Self {
+        Self(self.0 + group * GROUP)
+    }
+
+    /// # Safety
+    /// As for [`States::get`], for each index.
+    pub unsafe fn fill(self, indices: std::ops::Range<usize>, state: u8) {
+        // SAFETY: the caller's promise.
+        indices.for_each(|index| unsafe { self.get(index) }.store(state, Relaxed));
+    }
+
+    /// A bit for each FREE block of the first group.
+    ///
+    /// # Safety
+    /// As for [`States::get`], for the whole group.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub unsafe fn free_mask(self) -> u64 {
+        let (a, b, c, d): (u64, u64, u64, u64);
+        // SAFETY: an aligned line of states. Other threads store to it, so a vector load in Rust
+        // would be a data race; here it reads each byte atomically, and x86 loads acquire.
+        unsafe {
+            std::arch::asm!(
+                "movdqa {v}, [{line}]",      "pmovmskb {a:e}, {v}",
+                "movdqa {v}, [{line} + 16]", "pmovmskb {b:e}, {v}",
+                "movdqa {v}, [{line} + 32]", "pmovmskb {c:e}, {v}",
+                "movdqa {v}, [{line} + 48]", "pmovmskb {d:e}, {v}",
+                line = in(reg) self.0.pointer::<u8>(),
+                v = out(xmm_reg) _,
+                a = out(reg) a, b = out(reg) b, c = out(reg) c, d = out(reg) d,
+                options(nostack, preserves_flags),
+            );
+        }
+        a | b << 16 | c << 32 | d << 48
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    #[inline(always)]
+    pub unsafe fn free_mask(self) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe { self.portable_free_mask() }
+    }
+
+    #[cfg(any(test, not(target_arch = "x86_64")))]
+    unsafe fn portable_free_mask(self) -> u64 {
+        // SAFETY: the caller's promise.
+        let top_bit = |index| u64::from(unsafe { self.get(index) }.load(Relaxed) >> 7);
+        let mask = (0..GROUP).fold(0, |mask, index| mask | top_bit(index) << index);
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        mask
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Kind;
+    use crate::base::testing::{Random, heap};
+
+    #[test]
+    fn a_sweep_finds_exactly_the_free_blocks() {
+        let (states, mut random) =
+            (States(heap().0.allocate(Kind::States, GROUP).unwrap()), Random(4));
+        for _ in 0..100 {
+            let bytes = [(); GROUP].map(|()| [UNBORN, LIVE, FREE, 0x7f][random.below(4)]);
+            let expected =
+                (0..GROUP).filter(|&index| bytes[index] == FREE).map(|index| 1 << index).sum();
+            // SAFETY: one group, allocated above.
+            unsafe {
+                (0..GROUP).for_each(|index| states.get(index).store(bytes[index], Relaxed));
+                assert_eq!([states.free_mask(), states.portable_free_mask()], [expected; 2]);
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Counts what a pool has, by scanning: the fast paths count nothing.
+
+use super::Pool;
+use super::arena::Usage;
+use crate::error::{self, Error, Result};
+
+#[derive(Default)]
+pub struct Stats {
+    pub live_blocks: usize,
+    pub live_bytes: usize,
+    pub held: usize,
+    pub peak_held: usize,
+}
+
+impl Pool {
+    pub fn stats(&self) -> Result<Stats> {
+        self.pass_gate()?;
+        let arena = self.arena.lock();
+        let mut stats =
+            Stats { held: arena.held(), peak_held: arena.peak_held(), ..Stats::default() };
+        for extent in arena.extents().iter() {
+            let (blocks, size) = match extent.usage() {
+                Some(Usage::Block) => (1, extent.range().len),
+                Some(Usage::Slab(slab)) => (slab.live_blocks(), slab.class.size()),
+                Some(Usage::Withheld) | None => continue,
+            };
+            stats.live_blocks += blocks;
+            stats.live_bytes += blocks * size;
+        }
+        Ok(stats)
+    }
+
+    /// The numbers that help to explain `error`, if any do.
+    #[inline]
+    pub fn usage_behind(&self, error: &Error) -> Option<error::Usage> {
+        let wanted = error.bytes_wanted()?;
+        let live = self
+            .is_conceivable(wanted)
+            .then(|| self.stats().ok())
+            .flatten()
+            .map(|stats| stats.live_bytes);
+        let arena = self.arena.lock();
+        let largest_free = arena.extents().largest_hole().map_or(0, |hole| hole.range().len);
+        Some(error::Usage { held: arena.held(), live, largest_free })
+    }
+}

@@ -1,0 +1,84 @@
+//! Memory on its way to or from the provider.
+//!
+//! No lock is held across a provider's call, so for a while the memory is neither usable nor gone.
+//! It counts against the limit, and a thread that is about to fail waits for it.
+
+use crate::sys::{clock, tls};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// The provider's call may itself be waiting for the thread that waits, so the wait is bounded.
+const MAX_WAIT_MS: u64 = 1000;
+
+#[derive(Default)]
+pub struct Transfers {
+    /// Bytes asked for and not yet held. Rises only under the arena's lock.
+    promised: AtomicUsize,
+    started: AtomicUsize,
+    /// Its increments release `succeeded` to the waiter.
+    ended: AtomicUsize,
+    succeeded: AtomicUsize,
+}
+
+pub struct Transfer<'a> {
+    transfers: &'a Transfers,
+    promised: usize,
+}
+
+impl Transfers {
+    pub fn promised(&self) -> usize {
+        self.promised.load(Relaxed)
+    }
+
+    /// Only under the arena's lock.
+    pub fn start(&self, promised: usize) -> Transfer<'_> {
+        self.promised.fetch_add(promised, Relaxed);
+        self.started.fetch_add(1, Relaxed);
+        Transfer { transfers: self, promised }
+    }
+
+    /// A number that changes whenever a transfer has made room.
+    pub fn progress(&self) -> usize {
+        self.succeeded.load(Relaxed)
+    }
+
+    /// Waits for those under way, unless one of them may be this thread's own.
+    pub fn wait(&self) {
+        let started = self.started.load(Relaxed);
+        let is_pending = || self.ended.load(Acquire) < started;
+        if is_pending() && !tls::IN_CALLBACK.is_raised() {
+            let deadline = clock::now_ms() + MAX_WAIT_MS;
+            while is_pending() && clock::now_ms() < deadline {
+                clock::nap();
+            }
+        }
+    }
+
+    /// In the child of a fork, the threads that would have ended them are gone.
+    pub fn abandon(&self) {
+        if !tls::IN_CALLBACK.is_raised() {
+            self.promised.store(0, Relaxed);
+            self.ended.store(self.started.load(Relaxed), Relaxed);
+        }
+    }
+}
+
+impl Transfer<'_> {
+    /// Notes that some of the promised bytes are held now.
+    pub fn deliver(&mut self, bytes: usize) {
+        self.promised -= bytes;
+        self.transfers.promised.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Only under the arena's lock, with the accounts brought up to date.
+    pub fn succeed(self) {
+        self.transfers.succeeded.fetch_add(1, Relaxed);
+    }
+}
+
+impl Drop for Transfer<'_> {
+    fn drop(&mut self) {
+        self.transfers.promised.fetch_sub(self.promised, Relaxed);
+        self.transfers.ended.fetch_add(1, Release);
+    }
+}

@@ -1,0 +1,84 @@
+//! Allocations that the caller makes straight from a provider.
+//!
+//! Each is written down, so that a bad free never reaches the source, and so that a misaligned
+//! address can be padded.
+
+use super::registry::REGISTRY;
+use super::{MAX_SIZE, Provider};
+use crate::base::{Address, Order, Range, Ref, Tree, TreeLinks, library_heap};
+use crate::error::{Error, Result};
+
+pub(super) type Ledger = Tree<Entry>;
+
+pub(super) struct Entry {
+    provider_serial: u64,
+    /// What the caller was given.
+    given: Range,
+    /// What the source gave.
+    whole: Range,
+    links: TreeLinks<Self>,
+}
+
+impl Order for Entry {
+    type Member = Self;
+    type Key = (u64, Address);
+    fn links(entry: &Self) -> &TreeLinks<Self> {
+        &entry.links
+    }
+    fn key(entry: &Self) -> Self::Key {
+        (entry.provider_serial, entry.given.start)
+    }
+}
+
+impl Provider {
+    pub fn allocate_direct(&self, size: usize, alignment: usize) -> Result<Address> {
+        if size > MAX_SIZE {
+            return Err(Error::ImpossibleSize);
+        }
+        let alignment = alignment.max(self.traits.min_alignment);
+        let (whole, start) = self.allocate_committed(size, alignment)?;
+        let given = Range { start, len: size };
+        let entry =
+            Entry { provider_serial: self.identity.serial, given, whole, links: TreeLinks::new() };
+        let entry = library_heap::put(entry)
+            .map_err(Error::NoBookkeeping)
+            .inspect_err(|_| _ = self.free(whole))?;
+        REGISTRY.lock().ledger.insert(entry);
+        Ok(start)
+    }
+
+    pub fn free_direct(&self, given: Range) -> Result<()> {
+        self.check_not_inherited()?;
+        let same_size =
+            |len| given.len <= MAX_SIZE && self.round_up(len) == self.round_up(given.len);
+        let matches =
+            |entry: &Ref<Entry>| entry.given.start == given.start && same_size(entry.given.len);
+        self.free(self.strike_off(given.start, matches).ok_or(Error::UnknownAllocation(given))?)
+    }
+
+    /// Returns the first failure. In a fork, the parent's memory is only forgotten.
+    pub(super) fn free_all_direct(&self) -> Result<()> {
+        let mut result = Ok(());
+        while let Some(whole) = self.strike_off(Address(0), |_| true) {
+            if self.check_not_inherited().is_ok() {
+                result = result.and(self.free(whole));
+            }
+        }
+        result
+    }
+
+    /// Removes this provider's first entry at or after `from`, if it is accepted.
+    fn strike_off(&self, from: Address, accept: impl Fn(&Ref<Entry>) -> bool) -> Option<Range> {
+        let (registry, serial) = (REGISTRY.lock(), self.identity.serial);
+        let entry = registry
+            .ledger
+            .at_least((serial, from))
+            .filter(|entry| entry.provider_serial == serial)
+            .filter(accept)?;
+        registry.ledger.remove(entry);
+        let whole = entry.whole;
+        // SAFETY: only the ledger pointed to it.
+        unsafe { library_heap::delete(entry) };
+        Some(whole)
+    }
+}

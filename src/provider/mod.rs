@@ -1,0 +1,195 @@
+//! Where coarse memory comes from.
+//!
+//! A kind of memory implements [`Source`]. A [`Provider`] wraps one with a name and a lifetime,
+//! and checks what it returns.
+
+mod fixed;
+mod ledger;
+mod os;
+pub mod registry;
+mod source;
+mod spare;
+
+pub use fixed::Fixed;
+pub use os::Os;
+pub use source::{Grant, Outcome, Source, Traits};
+pub use spare::Spare;
+
+use crate::base::{Address, Bytes, Range, TreeLinks};
+use crate::error::{Code, Error, Fault, Identity, NativeError, Operation, Result};
+use nix::errno::Errno;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+/// No address space is larger, so sums of a few sizes and alignments cannot overflow.
+pub const MAX_SIZE: usize = 1 << 57;
+
+pub struct Provider {
+    pub identity: Identity,
+    pub traits: Traits,
+    /// A record in the library's heap, freed with the provider.
+    source: NonNull<dyn Source>,
+    /// The caller's handle counts as one, and each pool as one.
+    references: AtomicUsize,
+    /// Whether the caller's handle is still valid. Changes under the registry's lock.
+    open: AtomicBool,
+    /// Shared memory, seen from a child of the process that made the provider.
+    inherited: AtomicBool,
+    /// Once a wish for alignment was ignored, there is no point in trying another.
+    ignores_alignment: AtomicBool,
+    registered: TreeLinks<Self>,
+}
+
+impl Provider {
+    pub fn source(&self) -> &dyn Source {
+        // SAFETY: the source lives as long as the provider.
+        unsafe { self.source.as_ref() }
+    }
+
+    pub fn check_not_inherited(&self) -> Result<()> {
+        if self.inherited.load(Relaxed) { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    /// The smallest size to ask for that holds `size` bytes.
+    pub fn round_up(&self, size: usize) -> usize {
+        let mask = self.traits.granularity - 1;
+        (size + mask) & !mask
+    }
+
+    /// Gets at least `wish` bytes, among which are `size` bytes aligned to `alignment`.
+    ///
+    /// `wish` is a multiple of the granularity, and no less than `size`. If the address is such that
+    /// more is needed, and more than `most`, the answer is `None`.
+    pub fn allocate(
+        &self,
+        wish: usize,
+        size: usize,
+        alignment: usize,
+        most: usize,
+    ) -> Result<Option<Grant>> {
+        let slack = alignment.saturating_sub(self.traits.granularity);
+        let padded = self.round_up(size + slack).max(wish);
+        let fits_anywhere = self.round_up(size + alignment - 1).max(wish);
+        let first =
+            if self.ignores_alignment.load(Relaxed) && padded <= most { padded } else { wish };
+        let mut tried = 0;
+        for len in [first, padded, fits_anywhere] {
+            if len == tried || len > most {
+                continue;
+            }
+            tried = len;
+            let grant = self.allocate_as_is(len, alignment)?;
+            if grant.range.fit(size, alignment).is_some() {
+                return Ok(Some(grant));
+            }
+            self.ignores_alignment.store(true, Relaxed);
+            self.free(grant.range)?;
+        }
+        Ok(None)
+    }
+
+    /// Gets `size` committed bytes aligned to `alignment`. Returns all that it got, and that part.
+    pub fn allocate_committed(&self, size: usize, alignment: usize) -> Result<(Range, Address)> {
+        let grant = self.allocate(self.round_up(size), size, alignment, usize::MAX)?;
+        let whole = grant.expect("there was no bound on the size").range;
+        if self.traits.commits {
+            // The failure to commit is the one to tell of.
+            self.commit(whole).inspect_err(|_| _ = self.free(whole))?;
+        }
+        Ok((whole, whole.start + whole.start.padding_to(alignment)))
+    }
+
+    /// The most that one allocation could ever be.
+    pub fn largest_allocation(&self) -> usize {
+        self.traits.capacity.unwrap_or(usize::MAX).min(self.traits.max_chunk_size)
+    }
+
+    pub fn check_size(&self, len: usize) -> Result<()> {
+        let most = self.largest_allocation();
+        if len <= most {
+            return Ok(());
+        }
+        let cause = format_args!("it gives at most {} at a time", Bytes(most));
+        let native = match self.traits.capacity {
+            Some(_) => NativeError::system(cause, Errno::ENOMEM, ""),
+            None => NativeError::new(Code::OutOfMemory, cause),
+        };
+        Err(self.fault(Operation::Allocate, len, native))
+    }
+
+    fn allocate_as_is(&self, len: usize, alignment: usize) -> Result<Grant> {
+        self.check_not_inherited()?;
+        self.check_size(len)?;
+        let refuse = |native| self.fault(Operation::Allocate, len, native);
+        let grant =
+            self.source().allocate(len, alignment.max(self.traits.granularity)).map_err(refuse)?;
+        let start = grant.range.start;
+        if start == Address(0) || start.0.checked_add(len).is_none() {
+            let nonsense = format_args!("it reported success with the address {start}");
+            return Err(refuse(NativeError::new(Code::ProviderSpecific, nonsense)));
+        }
+        Ok(grant)
+    }
+
+    pub fn free(&self, range: Range) -> Result<()> {
+        self.source().free(range).map_err(|native| self.fault(Operation::Free, range.len, native))
+    }
+
+    /// Frees the range of a pool that is being destroyed, of which `touched` bytes may be resident.
+    pub fn retire(&self, range: Range, touched: usize) -> Result<()> {
+        if self.source().keep_for_next_pool(range, touched) { Ok(()) } else { self.free(range) }
+    }
+
+    pub fn commit(&self, range: Range) -> Result<()> {
+        self.source()
+            .commit(range)
+            .map_err(|native| self.fault(Operation::Commit, range.len, native))
+    }
+
+    pub fn purge(&self, range: Range) -> Result<()> {
+        self.source().purge(range).map_err(|native| self.fault(Operation::Purge, range.len, native))
+    }
+
+    pub fn can_copy(&self) -> bool {
+        self.traits.host_accessible || self.traits.copies
+    }
+
+    pub fn can_fill(&self) -> bool {
+        self.traits.host_accessible || self.traits.fills
+    }
+
+    /// # Safety
+    /// Both ranges are this provider's, committed, apart, and the caller's to use.
+    #[inline]
+    pub unsafe fn copy(&self, from: Range, to: Address) -> Result<()> {
+        if !self.traits.host_accessible {
+            return self
+                .source()
+                .copy(from, to)
+                .map_err(|native| self.fault(Operation::Copy, from.len, native));
+        }
+        // SAFETY: the CPU can touch this memory, and the caller vouches for the ranges.
+        unsafe { to.pointer::<u8>().copy_from_nonoverlapping(from.start.pointer(), from.len) };
+        Ok(())
+    }
+
+    /// # Safety
+    /// The range is this provider's, committed, and the caller's to use.
+    #[inline]
+    pub unsafe fn zero(&self, range: Range) -> Result<()> {
+        if !self.traits.host_accessible {
+            return self
+                .source()
+                .fill(range, 0)
+                .map_err(|native| self.fault(Operation::Fill, range.len, native));
+        }
+        // SAFETY: the CPU can touch this memory, and the caller vouches for the range.
+        unsafe { range.start.pointer::<u8>().write_bytes(0, range.len) };
+        Ok(())
+    }
+
+    #[cold]
+    pub fn fault(&self, operation: Operation, size: usize, native: NativeError) -> Error {
+        Fault { provider: self.identity, for_metadata: false, operation, size, native }.into()
+    }
+}

@@ -1,0 +1,114 @@
+//! What a kind of memory implements.
+
+use super::MAX_SIZE;
+use crate::base::{Address, Range};
+use crate::error::{Code, NativeError};
+use crate::sys::lock::RawLock;
+use crate::sys::memory;
+
+pub type Outcome<T = ()> = Result<T, NativeError>;
+
+#[derive(Clone, Copy)]
+pub struct Grant {
+    pub range: Range,
+    /// How many bytes at its start may hold old contents. The rest reads as zero.
+    pub dirty: usize,
+}
+
+/// What a pool needs to know of a kind of memory.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// Every size asked for is a multiple of this power of two.
+    pub granularity: usize,
+    /// Of every block of a pool on it. A power of two, at least 16.
+    pub min_alignment: usize,
+    pub max_chunk_size: usize,
+    /// All that it has, if known.
+    pub capacity: Option<usize>,
+    pub host_accessible: bool,
+    /// A fork does not copy it.
+    pub shared: bool,
+    /// Private pages from the kernel: free until touched, and no purge makes untouched ones dirty.
+    pub anonymous: bool,
+    /// Allocations that lie side by side may be used, and freed, as one.
+    pub joins: bool,
+    /// Each block must be an allocation of its own.
+    pub chunk_per_block: bool,
+    pub commits: bool,
+    pub purges: bool,
+    pub copies: bool,
+    pub fills: bool,
+}
+
+impl Traits {
+    pub const MIN_ALIGNMENT: usize = 16;
+
+    /// Pages of memory that can do nothing optional.
+    pub fn plain() -> Self {
+        Self {
+            granularity: memory::page_size(),
+            min_alignment: Self::MIN_ALIGNMENT,
+            max_chunk_size: 4 * MAX_SIZE,
+            capacity: None,
+            host_accessible: false,
+            shared: false,
+            anonymous: false,
+            joins: false,
+            chunk_per_block: false,
+            commits: false,
+            purges: false,
+            copies: false,
+            fills: false,
+        }
+    }
+}
+
+/// Called from any thread, with no lock held unless a method says otherwise. An optional method is
+/// called only if the source's [`Traits`] offer it.
+pub trait Source: Sync {
+    fn traits(&self) -> Traits;
+
+    /// `alignment` is a wish.
+    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant>;
+
+    /// Gets one whole allocation back, which nothing uses any more.
+    fn free(&self, range: Range) -> Outcome;
+
+    /// Backs part of an allocation, before its first use and after a purge.
+    fn commit(&self, _range: Range) -> Outcome {
+        unsupported()
+    }
+
+    /// Gives up what backs an unused part of an allocation. `NotSupported` leaves it as it was.
+    fn purge(&self, _range: Range) -> Outcome {
+        unsupported()
+    }
+
+    fn copy(&self, _from: Range, _to: Address) -> Outcome {
+        unsupported()
+    }
+
+    fn fill(&self, _range: Range, _value: u8) -> Outcome {
+        unsupported()
+    }
+
+    /// Hears, under a pool's lock, that an allocation has gained purged gaps or has lost the last.
+    fn note_sparse(&self, _allocation: Range, _sparse: bool) {}
+
+    /// May keep an allocation of a dying pool in place of freeing it. Returns whether it did.
+    fn keep_for_next_pool(&self, _range: Range, _touched: usize) -> bool {
+        false
+    }
+
+    /// The source's own lock, of rank `Provider`, for the fork handlers.
+    fn raw_lock(&self) -> Option<&RawLock> {
+        None
+    }
+
+    /// The last call that a source gets.
+    fn close(&self) {}
+}
+
+fn unsupported() -> Outcome {
+    Err(NativeError::new(Code::NotSupported, "it cannot do that"))
+}

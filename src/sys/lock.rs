@@ -1,0 +1,150 @@
+//! A futex lock with a rank, which fork handlers can take and release without a guard.
+
+use super::tls::HELD_RANKS;
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// A thread takes locks only in this order, and one of a rank. Debug builds check it.
+#[derive(Clone, Copy, Debug)]
+pub enum Rank {
+    Symbols,
+    Atlas,
+    Threads,
+    Cache,
+    Arena,
+    Providers,
+    Provider,
+    LibraryHeap,
+    Handler,
+}
+
+const UNLOCKED: u32 = 0;
+const LOCKED: u32 = 1;
+const CONTENDED: u32 = 2;
+/// About a microsecond, which outlasts a change of slab.
+const SPINS: usize = 40;
+
+pub struct RawLock {
+    /// Taking it acquires what the last holder released.
+    state: AtomicU32,
+    rank: Rank,
+}
+
+impl RawLock {
+    #[inline]
+    pub fn acquire(&self) {
+        if self.state.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed).is_err() {
+            self.wait();
+        }
+    }
+
+    #[cold]
+    fn wait(&self) {
+        for _ in 0..SPINS {
+            std::hint::spin_loop();
+            if self.state.load(Relaxed) == UNLOCKED
+                && self.state.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed).is_ok()
+            {
+                return;
+            }
+        }
+        while self.state.swap(CONTENDED, Acquire) != UNLOCKED {
+            self.futex(libc::FUTEX_WAIT, CONTENDED);
+        }
+    }
+
+    /// # Safety
+    /// This thread holds the lock, and no guard will release it again.
+    #[inline]
+    pub unsafe fn release(&self) {
+        if self.state.swap(UNLOCKED, Release) == CONTENDED {
+            self.futex(libc::FUTEX_WAKE, 1);
+        }
+    }
+
+    #[cold]
+    fn futex(&self, operation: libc::c_int, value: u32) {
+        let operation = operation | libc::FUTEX_PRIVATE_FLAG;
+        let forever = std::ptr::null::<libc::timespec>();
+        // SAFETY: waiting and waking at most read the word.
+        unsafe { libc::syscall(libc::SYS_futex, self.state.as_ptr(), operation, value, forever) };
+    }
+}
+
+pub fn debug_assert_none_held() {
+    debug_assert_eq!(HELD_RANKS.get(), 0, "a lock is held across a callback");
+}
+
+pub struct Lock<T> {
+    raw: RawLock,
+    data: UnsafeCell<T>,
+}
+
+// SAFETY: the data is reached only through a guard, by one thread at a time.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+impl<T> Lock<T> {
+    pub const fn new(rank: Rank, data: T) -> Self {
+        Self { raw: RawLock { state: AtomicU32::new(UNLOCKED), rank }, data: UnsafeCell::new(data) }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, T> {
+        if cfg!(debug_assertions) {
+            let (held, rank) = (HELD_RANKS.get(), self.raw.rank);
+            assert_eq!(held >> rank as usize, 0, "{rank:?} taken out of order");
+            HELD_RANKS.set(held | 1 << rank as usize);
+        }
+        self.raw.acquire();
+        let guard = Guard(self, PhantomData);
+        super::hooks::panic_point("under a lock");
+        guard
+    }
+
+    pub fn into_inner(self) -> T {
+        self.data.into_inner()
+    }
+
+    pub fn raw(&self) -> &RawLock {
+        &self.raw
+    }
+
+    /// # Safety
+    /// This thread holds the lock through [`Lock::raw`] for as long as it uses the result.
+    pub unsafe fn held(&self) -> &T {
+        // SAFETY: the caller's promise.
+        unsafe { &*self.data.get() }
+    }
+}
+
+pub struct Guard<'a, T>(&'a Lock<T>, PhantomData<*mut T>);
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the guard holds the lock.
+        unsafe { &*self.0.data.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard holds the lock, and is the only one.
+        unsafe { &mut *self.0.data.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if cfg!(debug_assertions) {
+            HELD_RANKS.set(HELD_RANKS.get() & !(1 << self.0.raw.rank as usize));
+        }
+        // SAFETY: the guard holds the lock.
+        unsafe { self.0.raw.release() };
+    }
+}

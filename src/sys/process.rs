@@ -1,0 +1,92 @@
+//! Services of the C runtime: cancellation, the environment, stderr, fork and thread exit.
+
+use nix::errno::Errno;
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+unsafe extern "C" {
+    // The libc crate lacks these two on Linux.
+    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
+    fn secure_getenv(name: *const c_char) -> *const c_char;
+}
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+/// Holds off `pthread_cancel`, whose unwinding through Rust would abort the process.
+pub struct Uncancellable(c_int);
+
+impl Uncancellable {
+    pub fn new() -> Self {
+        let mut previous = 0;
+        // SAFETY: a valid state and a valid output.
+        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut previous) };
+        Self(previous)
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        // SAFETY: a state that the same function returned, and a valid output.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
+    }
+}
+
+/// Runs the host's code, which may call the library again and may block.
+pub fn call_host<T>(callback: impl FnOnce() -> T) -> T {
+    super::lock::debug_assert_none_held();
+    let _uncancellable = Uncancellable::new();
+    let _inside = super::tls::IN_CALLBACK.raise();
+    callback()
+}
+
+/// Reads an environment variable without allocating. Set-user-ID programs have none.
+pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    // SAFETY: the result is NULL or a C string, and is not kept.
+    unsafe {
+        let value = secure_getenv(name.as_ptr());
+        (!value.is_null()).then(|| read(CStr::from_ptr(value).to_bytes()))
+    }
+}
+
+/// Writes a line to stderr in one call, so that threads' lines do not mix.
+pub fn print_line(parts: [&[u8]; 2]) {
+    let _uncancellable = Uncancellable::new();
+    let slices = [parts[0], parts[1], b"\n"].map(std::io::IoSlice::new);
+    // SAFETY: `IoSlice` has the layout of `iovec`, and the slices outlive the call.
+    unsafe { libc::writev(libc::STDERR_FILENO, slices.as_ptr().cast(), slices.len() as c_int) };
+}
+
+pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
+    // SAFETY: the library is never unloaded, so the handlers stay callable.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
+/// Runs a function when a thread that armed it exits.
+pub struct ExitHook(libc::pthread_key_t);
+
+impl ExitHook {
+    pub fn new(on_exit: extern "C" fn(*mut c_void)) -> nix::Result<Self> {
+        let mut key = 0;
+        // SAFETY: a valid output, and the library is never unloaded.
+        match unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } {
+            0 => Ok(Self(key)),
+            error => Err(Errno::from_raw(error)),
+        }
+    }
+
+    /// Has the function called with `note`, which must not be 0, in the next round of destructors.
+    pub fn arm(&self, note: usize) {
+        // SAFETY: the key is never deleted, and the value is never dereferenced.
+        unsafe { libc::pthread_setspecific(self.0, std::ptr::without_provenance(note)) };
+    }
+}
+
+/// The file of the module that holds a code address, and the address's offset in it.
+pub fn with_module_of<T>(address: usize, read: impl FnOnce(&[u8], usize) -> T) -> Option<T> {
+    // SAFETY: `Dl_info` is plain data, and `dladdr` never dereferences the address.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(std::ptr::without_provenance(address), &mut info) != 0;
+        (found && !info.dli_fname.is_null()).then(|| {
+            read(CStr::from_ptr(info.dli_fname).to_bytes(), address - info.dli_fbase.addr())
+        })
+    }
+}

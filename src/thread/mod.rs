@@ -1,0 +1,6 @@
+//! What the library keeps for each thread: a slot number, and the record of its failures.
+
+mod registry;
+pub mod report;
+
+pub use registry::{FAST_SLOTS, Thread, current, existing, raw_lock, registry};

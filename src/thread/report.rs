@@ -1,0 +1,134 @@
+//! Delivers a failure: to the thread's record, to the host's handler, and to stderr if asked.
+
+use super::{current, existing};
+use crate::base::{Escaped, Text};
+use crate::error::{Failure, Record, Trace};
+use crate::sys::lock::{Lock, Rank, RawLock};
+use crate::sys::{process, tls};
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// The host's function and user pointer, and what knows how to call them.
+#[derive(Clone, Copy)]
+pub struct Handler {
+    pub call: fn(context: [usize; 2], &Failure),
+    pub context: [usize; 2],
+}
+
+static HANDLER: Lock<Option<Handler>> = Lock::new(Rank::Handler, None);
+/// Spares failures the lock when there is no handler.
+static HAS_HANDLER: AtomicBool = AtomicBool::new(false);
+static PRINTING: AtomicBool = AtomicBool::new(false);
+
+pub fn set_handler(handler: Option<Handler>) {
+    let mut current = HANDLER.lock();
+    *current = handler;
+    HAS_HANDLER.store(handler.is_some(), Relaxed);
+}
+
+pub fn set_printing(enabled: bool) {
+    PRINTING.store(enabled, Relaxed);
+}
+
+pub fn raw_lock() -> &'static RawLock {
+    HANDLER.raw()
+}
+
+pub fn read_environment() {
+    if let Some(enabled) = read_switch(c"POOL_PRINT_ERRORS") {
+        set_printing(enabled);
+    }
+    if let Some(enabled) = read_switch(c"POOL_BACKTRACE") {
+        Trace::set_capturing(enabled);
+    }
+}
+
+fn read_switch(name: &CStr) -> Option<bool> {
+    let read = |value: &[u8]| {
+        let is_one_of =
+            |words: &[&str]| words.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()));
+        let on = is_one_of(&["1", "on", "true", "yes"]);
+        if on || is_one_of(&["0", "off", "false", "no"]) {
+            return Some(on);
+        }
+        if !value.is_empty() {
+            let (name, value) = (Escaped(name.to_bytes()), Escaped(value));
+            print(
+                Text::<256>::format(format_args!("{name} is {value:#}, but must be 0 or 1"))
+                    .bytes(),
+            );
+        }
+        None
+    };
+    process::with_variable(name, |value| read(value.trim_ascii())).flatten()
+}
+
+/// Reads this thread's record. `None` if it has none, and so no failure to tell of.
+pub fn with_record<T>(read: impl FnOnce(&mut Record) -> T) -> Option<T> {
+    existing()
+        .and_then(|thread| thread.errors.try_borrow_mut().ok().map(|mut record| read(&mut record)))
+}
+
+/// Reports the failure of the call in progress. The stack is this one, unless another is given.
+#[inline(always)]
+pub fn fail(failure: &Failure, was_allocating: bool, stack: Option<&Trace>) {
+    let thread = current();
+    match thread.as_ref().and_then(|thread| thread.errors.try_borrow_mut().ok()) {
+        Some(mut record) => {
+            record.store(failure, was_allocating);
+            match stack {
+                Some(stack) => record.trace.clone_from(stack),
+                None => record.trace.capture(),
+            }
+            tls::UNRECORDED_CODE.set(0);
+        }
+        None => tls::UNRECORDED_CODE.set(failure.error.code() as usize),
+    }
+    if PRINTING.load(Relaxed) || HAS_HANDLER.load(Relaxed) {
+        publish(failure, was_allocating);
+    }
+}
+
+#[inline(never)]
+fn publish(failure: &Failure, was_allocating: bool) {
+    if PRINTING.load(Relaxed) {
+        // SAFETY: the record lends a C string, which stays until this thread's next failure.
+        let print_record = |record: &mut Record| {
+            print(unsafe { CStr::from_ptr(record.what_with_backtrace()) }.to_bytes())
+        };
+        with_record(print_record).unwrap_or_else(|| print_message(failure));
+    }
+    let stack = with_record(|record| record.trace.clone());
+    call_handler(failure);
+    // The handler's own calls may have failed, but the caller is owed this failure.
+    with_record(|record| {
+        record.store(failure, was_allocating);
+        record.trace = stack.unwrap_or(Trace::EMPTY);
+    });
+}
+
+/// Tells of a failure inside a call that goes on, and so leaves the record alone.
+#[cold]
+pub fn announce(failure: &Failure) {
+    if PRINTING.load(Relaxed) {
+        print_message(failure);
+    }
+    call_handler(failure);
+}
+
+fn call_handler(failure: &Failure) {
+    let handler = *HANDLER.lock();
+    if let Some(handler) = handler.filter(|_| !tls::IN_ERROR_HANDLER.is_raised()) {
+        let _inside = tls::IN_ERROR_HANDLER.raise();
+        process::call_host(|| (handler.call)(handler.context, failure));
+    }
+}
+
+#[inline(never)]
+fn print_message(failure: &Failure) {
+    print(Text::<1024>::format(failure).bytes());
+}
+
+fn print(text: &[u8]) {
+    process::print_line([b"libpool: ", text]);
+}
