@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 BUILD := target/make
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libpool.so.1
-SOURCES := $(shell find src -name '*.rs') Cargo.toml Cargo.lock build.rs cbindgen.toml
+SOURCES := $(shell find src -name '*.rs') Cargo.toml Cargo.lock build.rs cbindgen.toml .cargo/config.toml
 
 LIBRARY := $(BUILD)/lib/libpool.so
 # With assertions, panic triggers and ordinary TLS, for the C harness.

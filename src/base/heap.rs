@@ -84,6 +84,10 @@ impl Heap {
         }
     }
 
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     /// A good size for the next segment.
     pub fn segment_wish(&self) -> usize {
         self.capacity.next_power_of_two().clamp(2 * Self::MIN_SEGMENT, Self::MAX_SEGMENT)

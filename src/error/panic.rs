@@ -24,7 +24,7 @@ fn note_panic(info: &PanicHookInfo<'_>) {
         None => Text::format(message),
     };
     let mut noted = Box::new(Panic { error: Error::Panic(text), trace: Trace::EMPTY });
-    noted.trace.capture();
+    noted.trace.capture_callers(Address::of(&raw const text));
     drop(take_noted());
     tls::PANIC.set(Address::of(Box::into_raw(noted)).0);
 }

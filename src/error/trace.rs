@@ -1,6 +1,6 @@
 //! Backtraces: return addresses at the failure, names only on request.
 
-use crate::base::{Escaped, MIB};
+use crate::base::{Address, Escaped, MIB};
 use crate::sys::lock::{Lock, Rank, RawLock};
 use crate::sys::{memory, process};
 use std::fmt;
@@ -36,9 +36,12 @@ impl Trace {
         self.len == 0
     }
 
+    /// Captures the callers of the function that has `local` among its variables. The frames inside
+    /// that one are the same every time, and would bury the rest.
+    ///
     /// Inlined, because each frame of our own adds to the cost of unwinding.
     #[inline(always)]
-    pub fn capture(&mut self) {
+    pub fn capture_callers(&mut self, local: Address) {
         self.len = 0;
         if !CAPTURING.load(Relaxed) {
             return;
@@ -47,7 +50,9 @@ impl Trace {
         unsafe {
             backtrace::trace_unsynchronized(|frame| {
                 self.return_addresses[self.len] = frame.ip().addr();
-                self.len += usize::from(!frame.ip().is_null());
+                self.len += usize::from(
+                    !frame.ip().is_null() && (self.len > 0 || frame.sp().addr() > local.0),
+                );
                 self.len < MAX_FRAMES
             });
         }

@@ -10,7 +10,7 @@ use super::provider::provider_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
 use crate::base::{Address, Ref};
 use crate::error::{Error, Result, check_alignment, is_alignment};
-use crate::pool::{Pool, atlas, free_fast};
+use crate::pool::{Bin, Pool, atlas, free_fast};
 use nix::errno::Errno;
 use std::ffi::c_void;
 
@@ -46,13 +46,13 @@ unsafe impl Versioned for pool_block_info_t {
 pub unsafe extern "C" fn pool_malloc(pool: *mut pool_t, size: usize) -> *mut c_void {
     // SAFETY: the header's conventions.
     let Some(known) = (unsafe { cast::pool(pool) }) else { return malloc_slowly(None, size) };
-    known.allocate_fast(size).map_or_else(|| malloc_by_sweeping(known, size), Address::pointer)
+    let Some(bin) = known.fast_bin(size) else { return malloc_slowly(Some(known), size) };
+    bin.take().map_or_else(|| malloc_by_sweeping(known, size, bin), Address::pointer)
 }
 
 #[inline(never)]
-extern "C" fn malloc_by_sweeping(pool: Ref<Pool>, size: usize) -> *mut c_void {
-    pool.allocate_by_sweeping(size)
-        .map_or_else(|| malloc_slowly(Some(pool), size), Address::pointer)
+extern "C" fn malloc_by_sweeping(pool: Ref<Pool>, size: usize, bin: &Bin) -> *mut c_void {
+    bin.sweep_and_take().map_or_else(|| malloc_slowly(Some(pool), size), Address::pointer)
 }
 
 #[cold]

@@ -5,7 +5,7 @@ use crate::base::{Address, Ref};
 use crate::error::{Argument, Call, Code, Error, Failure, Identity, Result, Trace, panic};
 use crate::pool::Pool;
 use crate::sys::hooks;
-use crate::thread::report;
+use crate::thread::report::{self, Stack};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -97,9 +97,10 @@ impl Scene {
 
     #[cold]
     #[inline(never)]
-    fn fail(&self, error: &Error, allocating: bool, stack: Option<&Trace>) -> Code {
+    fn fail(&self, error: &Error, allocating: bool, panic_stack: Option<&Trace>) -> Code {
         let pool = self.pool.map_or(self.former_pool, |pool| Some(pool.identity));
         let usage = self.pool.and_then(|pool| pool.usage_behind(error));
+        let stack = panic_stack.map_or(Stack::Above(Address::of(self)), Stack::Captured);
         report::fail(&Failure { call: self.call, pool, error: *error, usage }, allocating, stack);
         error.code()
     }

@@ -24,16 +24,18 @@ impl Block {
 }
 
 impl Pool {
-    /// A block that this thread has ready, if it has one. Cannot panic.
+    /// A block of this thread's current slab, if that has one. Cannot panic.
     #[inline(always)]
     pub fn allocate_fast(&self, size: usize) -> Option<Address> {
-        self.fast_bin(size)?.take()
+        self.fast_bin(size)?.take_or_sweep()
     }
 
     /// The same for `alignment`, a power of two.
     #[inline(always)]
     pub fn allocate_aligned_fast(&self, size: usize, alignment: usize) -> Option<Address> {
-        self.caches.fast_bin(self.class_of(size, self.alignment_mask | (alignment - 1))?).take()
+        self.caches
+            .fast_bin(self.class_of(size, self.alignment_mask | (alignment - 1))?)
+            .take_or_sweep()
     }
 
     /// The same, cleared.
@@ -46,18 +48,34 @@ impl Pool {
     }
 
     /// `alignment` is a power of two.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&self, size: usize, alignment: usize) -> Result<Block> {
+        let alignment = alignment.max(self.alignment_mask + 1);
+        match self.allocate_small(size, alignment) {
+            Some(start) => Ok(Block::used_before(start)),
+            None => self.allocate_from_arena(size, alignment),
+        }
+    }
+
+    /// A block of a slab, unless this one should come from the arena.
+    #[inline(never)]
+    pub(super) fn allocate_small(&self, size: usize, alignment: usize) -> Option<Address> {
+        self.pass_gate().ok()?;
+        self.touch();
+        self.allocate_from_slab(
+            self.class_of(size, alignment - 1).filter(|&class| self.uses_slabs(class))?,
+        )
+    }
+
+    #[inline(never)]
+    fn allocate_from_arena(&self, size: usize, alignment: usize) -> Result<Block> {
         self.pass_gate()?;
         if size > MAX_SIZE {
             return Err(Error::ImpossibleSize);
         }
-        let alignment = alignment.max(self.alignment_mask + 1);
-        match self.allocate_at_ease(size, alignment) {
-            Err(error) if error.is_shortage() => {
-                self.allocate_under_pressure(size, alignment, error)
-            }
-            result => result,
+        match self.allocate_good_size(size, alignment) {
+            Ok(block) => Ok(block),
+            Err(error) => self.allocate_under_pressure(size, alignment, error),
         }
     }
 
@@ -102,23 +120,17 @@ impl Pool {
     }
 
     #[inline]
-    pub(super) fn allocate_at_ease(&self, size: usize, alignment: usize) -> Result<Block> {
-        if let Some(class) =
-            self.class_of(size, alignment - 1).filter(|&class| self.uses_slabs(class))
-            && let Some(start) = self.allocate_from_slab(class)?
-        {
-            return Ok(Block::used_before(start));
-        }
+    pub(super) fn allocate_good_size(&self, size: usize, alignment: usize) -> Result<Block> {
         self.check_conceivable(size)?;
-        self.allocate_extent(Request::new(self.good_size(size), alignment))
+        self.allocate_extent(&Request::new(self.good_size(size), alignment))
     }
 
     #[inline(never)]
-    pub(super) fn allocate_extent(&self, request: Request) -> Result<Block> {
-        self.tick().unwrap_or_else(|error| self.defer(&error));
-        self.occupy(request, |arena, hole, place| {
+    pub(super) fn allocate_extent(&self, request: &Request) -> Result<Block> {
+        self.tick_quietly();
+        self.occupy(*request, |arena, hole, place| {
             let dirty = hole.region.dirty_bytes(place);
-            arena.carve(hole, place, Usage::Block);
+            arena.carve(hole, place, Usage::Block { headroom: request.gap });
             Ok(Block { start: place.start, dirty })
         })
     }

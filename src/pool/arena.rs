@@ -7,11 +7,16 @@ use crate::error::Fault;
 
 /// Unused slabs are recycled each time usage has grown by an eighth, or by this if it is more.
 const MIN_RECYCLING_STEP: usize = 2 * MIB;
+/// Huge pages make headroom resident, so all of it may be an eighth of usage, or this if it is more.
+const MIN_HEADROOM_BUDGET: usize = 4 * MIB;
 const FREES_REMEMBERED: usize = 16;
 
 #[derive(Clone, Copy)]
 pub enum Usage {
-    Block,
+    /// `headroom` is what was left free after it, out of the arena's budget, for it to grow into.
+    Block {
+        headroom: usize,
+    },
     Slab(Ref<Slab>),
     /// In a provider's hands: being committed or purged, or after a purge that failed.
     Withheld,
@@ -30,6 +35,8 @@ pub struct Arena {
     /// Bytes of every extent that is not a hole.
     used: usize,
     watermark: usize,
+    /// Of all live blocks.
+    headroom: usize,
     /// The least that `spare_bytes` has been since the last tick: memory that nobody needed.
     idle: usize,
     /// A free that empties a chunk larger than this gives it back at once.
@@ -55,6 +62,7 @@ impl Arena {
             peak_held: 0,
             used: 0,
             watermark: MIN_RECYCLING_STEP,
+            headroom: 0,
             idle: 0,
             keep_chunks_up_to: 0,
             largest_given_back: 0,
@@ -116,6 +124,14 @@ impl Arena {
         self.watermark = usage + (usage / 8).max(MIN_RECYCLING_STEP);
     }
 
+    pub fn can_afford_headroom(&self, more: usize) -> bool {
+        self.headroom + more <= (self.used / 8).max(MIN_HEADROOM_BUDGET)
+    }
+
+    pub fn forget_peak(&mut self) {
+        self.peak_held = self.held;
+    }
+
     pub fn hold(&mut self, bytes: usize) {
         self.held += bytes;
         self.peak_held = self.peak_held.max(self.held);
@@ -143,7 +159,8 @@ impl Arena {
         }
         self.used += part.len;
         let extent = self.extents.carve(hole, part, usage);
-        if !matches!(usage, Usage::Withheld) {
+        if let Usage::Block { headroom } = usage {
+            self.headroom += headroom;
             self.note_use(extent);
         }
         extent
@@ -152,6 +169,9 @@ impl Arena {
     /// Returns the hole that the extent became part of.
     pub fn release(&mut self, extent: Ref<Extent>) -> Ref<Extent> {
         self.used -= extent.range().len;
+        if let Some(Usage::Block { headroom }) = extent.usage() {
+            self.headroom -= headroom;
+        }
         let hole = self.extents.release(&mut self.heap, extent);
         self.note_hole(hole)
     }

@@ -5,6 +5,7 @@
 
 use super::Pool;
 use super::chunk::Chunk;
+use super::dormant::Dormitory;
 use crate::base::{Address, Order, Range, Ref, Tree, TreeLinks};
 use crate::error::{Error, Identity, Result};
 use crate::sys::lock::{Guard, Lock, Rank};
@@ -47,11 +48,14 @@ impl Order for Pool {
 
 pub struct Atlas {
     pub(super) pools: Tree<Pool>,
+    pub(super) dormitory: Dormitory,
     outermost: Tree<Chunk>,
 }
 
-pub(super) static ATLAS: Lock<Atlas> =
-    Lock::new(Rank::Atlas, Atlas { pools: Tree::new(), outermost: Tree::new() });
+pub(super) static ATLAS: Lock<Atlas> = Lock::new(
+    Rank::Atlas,
+    Atlas { pools: Tree::new(), dormitory: Dormitory::new(), outermost: Tree::new() },
+);
 
 pub(super) fn lock() -> Guard<'static, Atlas> {
     ATLAS.lock()
@@ -71,6 +75,7 @@ impl Atlas {
         };
         std::iter::successors(holder(&self.outermost), |chunk| holder(&chunk.placement.children))
             .last()
+            .filter(|chunk| !chunk.pool.is_untouched())
     }
 
     /// Where `range` can go as a chunk of `pool`, or else the pool that is in its way.

@@ -15,6 +15,8 @@ const SWEEPS_OF_CREDIT: i32 = 32;
 const BIRTH_CREDIT: i32 = 2;
 /// Growing by less takes the lock too often; by more, a hot loop outgrows the L1 cache.
 const BIRTH_BYTES: usize = 4 * KIB;
+/// A look at the clock costs about two allocations.
+const BLOCKS_PER_CLOCK: i32 = 256;
 
 #[repr(C, align(64))]
 pub struct Bin {
@@ -38,6 +40,8 @@ pub struct Bin {
     found_any: Cell<bool>,
     /// Requests to serve from the arena before the ring may have another slab.
     pub detours: Cell<u8>,
+    /// Blocks to find before the thread should look at the clock.
+    until_clock: Cell<i32>,
 }
 
 impl Bin {
@@ -63,8 +67,30 @@ impl Bin {
         self.mask.get() == 0
     }
 
-    pub fn ready(&self) -> usize {
-        self.mask.get().count_ones() as usize
+    /// Whether it is time to look at the clock. If so, the count starts again.
+    pub fn clock_is_due(&self) -> bool {
+        let is_due = self.until_clock.get() <= 0;
+        if is_due {
+            self.until_clock.set(BLOCKS_PER_CLOCK);
+        }
+        is_due
+    }
+
+    #[inline(always)]
+    pub fn take_or_sweep(&self) -> Option<Address> {
+        self.take().or_else(|| self.sweep_out_of_line())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn sweep_out_of_line(&self) -> Option<Address> {
+        self.sweep_and_take()
+    }
+
+    /// Refills an empty bin from its slab, if it has one, and takes a block. Cannot panic.
+    #[inline(always)]
+    pub fn sweep_and_take(&self) -> Option<Address> {
+        if self.until_clock.get() > 0 && self.sweep() { self.take() } else { None }
     }
 
     /// Forgets the slab, whose blocks in the mask are FREE as they always were.
@@ -73,17 +99,16 @@ impl Bin {
         self.groups.set(0);
     }
 
-    /// Refills the mask from the current slab. Returns how many blocks it found, or 0 if it is
-    /// time to change slab.
+    /// Refills the mask from the current slab. Returns `false` if it is time to change slab.
     #[inline(always)]
-    pub fn sweep(&self) -> usize {
+    pub fn sweep(&self) -> bool {
         let groups = usize::from(self.groups.get());
         loop {
             let mut group = usize::from(self.next_group.get());
             let is_new_lap = group >= groups;
             if is_new_lap {
                 if groups == 0 || self.is_in_debt() {
-                    return 0;
+                    return false;
                 }
                 group = 0;
             }
@@ -91,14 +116,14 @@ impl Bin {
             let mask = unsafe { self.slab_states.get().skip_groups(group).free_mask() };
             let found = mask.count_ones();
             if is_new_lap && found < u32::from(self.enough_to_stay.get()) {
-                return 0;
+                return false;
             }
             self.next_group.set(group as u8 + 1);
             let price = if group + 1 == groups { &self.last_price } else { &self.price };
             self.earn(found as i32 - i32::from(price.get()));
             if mask != 0 {
-                self.load(group, mask);
-                return found as usize;
+                self.load(group, mask, found);
+                return true;
             }
         }
     }
@@ -137,8 +162,9 @@ impl Bin {
     /// Takes blocks just born in the slab that the bin is aimed at, and ends that slab's sweep.
     pub fn receive(&self, group: usize, mask: u64) {
         self.next_group.set(self.groups.get());
-        self.earn(BIRTH_CREDIT * mask.count_ones() as i32);
-        self.load(group, mask);
+        let born = mask.count_ones();
+        self.earn(BIRTH_CREDIT * born as i32);
+        self.load(group, mask, born);
     }
 
     pub fn found_any(&self) -> bool {
@@ -168,7 +194,8 @@ impl Bin {
     }
 
     #[inline(always)]
-    fn load(&self, group: usize, mask: u64) {
+    fn load(&self, group: usize, mask: u64, blocks: u32) {
+        self.until_clock.set(self.until_clock.get().saturating_sub(blocks as i32));
         self.base.set(self.slab_base.get() + group * GROUP * self.size.get());
         self.states.set(self.slab_states.get().skip_groups(group));
         self.mask.set(mask);

@@ -7,12 +7,10 @@ use super::bin::Bin;
 use super::class::{self, Class};
 use super::ring::Ring;
 use crate::base::{Address, KIB, Ref};
-use crate::error::Result;
 use crate::sys::lock::{Lock, Rank};
 use crate::sys::tls;
 use crate::thread::{self, FAST_SLOTS, Thread};
-use std::cell::Cell;
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -31,7 +29,7 @@ pub struct Bins([Bin; class::COUNT]);
 
 /// What every slot without a cache points to, in place of a branch.
 struct AlwaysEmpty(Bins);
-// SAFETY: taking from an empty bin only reads it, and nothing else is done with these.
+// SAFETY: taking from a bin with no slab, or sweeping it, only reads it.
 unsafe impl Sync for AlwaysEmpty {}
 static EMPTY: AlwaysEmpty = AlwaysEmpty(Bins([const { Bin::new() }; class::COUNT]));
 
@@ -41,13 +39,11 @@ fn empty_bins() -> *mut Bins {
 
 pub type Rings = [Option<Ref<Ring>>; class::COUNT];
 
-/// `bins` and `until_clock` are for the thread that has the slot or, while none has, for whoever
+/// The bins are for the thread that has the slot or, while none has, for whoever
 /// holds the thread registry's lock.
 #[repr(C)]
 pub struct Cache {
     bins: Bins,
-    /// Blocks to find before looking at the clock again.
-    pub until_clock: Cell<usize>,
     pub thread: Ref<Thread>,
     older: Option<Ref<Cache>>,
     pub rings: Lock<Rings>,
@@ -93,22 +89,26 @@ impl Caches {
     }
 
     #[inline(always)]
-    fn fast_bins(&self) -> *mut Bins {
-        // SAFETY: the word is always below `FAST_SLOTS`.
-        unsafe { self.fast.get_unchecked(tls::FAST_SLOT.get()) }.load(Relaxed)
+    fn fast_bins(&self) -> NonNull<Bins> {
+        // SAFETY: the word is always below `FAST_SLOTS`, and no fast slot is ever null.
+        unsafe {
+            let bins = self.fast.get_unchecked(tls::FAST_SLOT.get()).load(Relaxed);
+            std::hint::assert_unchecked(!bins.is_null());
+            NonNull::new_unchecked(bins)
+        }
     }
 
     /// This thread's bin for `class`, or an empty one.
     #[inline(always)]
     pub fn fast_bin(&self, class: Class) -> &Bin {
         // SAFETY: a slot points to the empty bins or to its own thread's.
-        unsafe { &(*self.fast_bins()).0[class.index()] }
+        unsafe { &self.fast_bins().as_ref().0[class.index()] }
     }
 
     /// This thread's cache, if it has one.
     #[inline(always)]
     pub fn own(&self) -> Option<Ref<Cache>> {
-        let mut bins = self.fast_bins();
+        let mut bins = self.fast_bins().as_ptr();
         if bins == empty_bins() {
             bins = self.slot(thread::existing()?.slot)?.load(Relaxed);
         }
@@ -144,37 +144,35 @@ impl Caches {
 impl Pool {
     /// This thread's bin for `size`, or an empty one. `None` if no class is that large.
     #[inline(always)]
-    pub(super) fn fast_bin(&self, size: usize) -> Option<&Bin> {
+    pub fn fast_bin(&self, size: usize) -> Option<&Bin> {
         if size > TABLE_UP_TO {
             std::hint::cold_path();
             return Some(self.caches.fast_bin(self.class_of(size, self.alignment_mask)?));
         }
         let offset = self.caches.bin_offsets[(size + TABLE_STEP - 1) / TABLE_STEP];
         // SAFETY: the offset is that of a bin, among the empty ones or this thread's own.
-        Some(unsafe { &*self.caches.fast_bins().byte_add(offset.into()).cast() })
+        Some(unsafe { self.caches.fast_bins().byte_add(offset.into()).cast().as_ref() })
     }
 
-    /// This thread's cache, made if need be. `None` if the thread can have no slot.
-    pub(super) fn own_cache(&self) -> Result<Option<Ref<Cache>>> {
-        let Some(thread) = thread::current().filter(|thread| thread.slot < FAN_OUT * FAN_OUT)
-        else {
-            return Ok(None);
-        };
+    /// This thread's cache, made if need be. `None` if there is no slot or no memory for it.
+    #[cold]
+    pub(super) fn own_cache(&self) -> Option<Ref<Cache>> {
+        let thread = thread::current().filter(|thread| thread.slot < FAN_OUT * FAN_OUT)?;
         if let Some(inherited) = self.caches.own() {
-            return Ok(Some(inherited));
+            return Some(inherited);
         }
         let slot = match self.caches.fast.get(thread.slot) {
             Some(slot) => slot,
             None => &self.page(&self.page(&self.caches.slow)?[thread.slot / FAN_OUT])?
                 [thread.slot % FAN_OUT],
         };
-        let place = self.with_heap(|heap| heap.reserve::<Cache>())?;
+        let place = self.with_heap(|heap| heap.reserve::<Cache>()).ok()?;
         // The fork handlers lock every cache, so the list must not grow under them.
         let _registry = thread::registry();
         if let Some(made_in_callback) = self.caches.own() {
-            return Ok(Some(made_in_callback));
+            return Some(made_in_callback);
         }
-        // SAFETY: room for a cache. All zeros is its bins and countdown, and the rest is written.
+        // SAFETY: room for a cache. All zeros is its bins, and the rest is written.
         let cache = unsafe {
             let cache = place.as_ptr();
             cache.write_bytes(0, 1);
@@ -188,11 +186,11 @@ impl Pool {
         }
         self.caches.newest.store(cache.as_ptr(), Release);
         slot.store(cache.as_ptr().cast(), Relaxed);
-        Ok(Some(cache))
+        Some(cache)
     }
 
     /// The page that `link` points to, made if need be.
-    fn page<'a, T>(&'a self, link: &'a AtomicPtr<Page<T>>) -> Result<&'a Page<T>> {
+    fn page<'a, T>(&'a self, link: &'a AtomicPtr<Page<T>>) -> Option<&'a Page<T>> {
         let page = self.with_heap(|heap| {
             if link.load(Relaxed).is_null() {
                 let place = heap.reserve::<Page<T>>()?;
@@ -201,8 +199,8 @@ impl Pool {
                 link.store(place.as_ptr(), Release);
             }
             Ok(Address::of(link.load(Relaxed)))
-        })?;
+        });
         // SAFETY: a page lives as long as the pool.
-        Ok(unsafe { &*page.pointer() })
+        Some(unsafe { &*page.ok()?.pointer() })
     }
 }

@@ -43,7 +43,10 @@ static TABLE: [Entry; ENTRIES] = unsafe { std::mem::zeroed() };
 
 #[inline(always)]
 fn entry(address: Address) -> &'static Entry {
-    &TABLE[address.0 / UNIT % ENTRIES]
+    // The entry's byte offset in one shift and one mask, which indexing does not compile to.
+    let offset = (address.0 / (UNIT / size_of::<Entry>())) & ((ENTRIES - 1) * size_of::<Entry>());
+    // SAFETY: a multiple of an entry's size, within the table.
+    unsafe { &*TABLE.as_ptr().byte_add(offset) }
 }
 
 fn entries(units: Range) -> impl Iterator<Item = &'static Entry> {

@@ -10,7 +10,7 @@ use crate::error::{Code, Error, Fault, NativeError, Operation, Result};
 use crate::provider::{Grant, Provider};
 
 /// Enough for a slab of each class to 8 KiB, and too small for huge pages.
-const FIRST_CHUNK: usize = 2 * MIB;
+pub const FIRST_CHUNK: usize = 2 * MIB;
 /// Untouched OS memory is free, and large chunks let more holes merge.
 const ANONYMOUS_CHUNK: std::ops::RangeInclusive<usize> = 32 * MIB..=GIB;
 /// Any other chunk costs in full until it is empty. Chosen on the device-churn figure, where

@@ -13,7 +13,7 @@ use crate::provider::registry::Share;
 use crate::sys::clock;
 use crate::sys::lock::{Lock, Rank};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// `None` is each field's default.
 #[derive(Default)]
@@ -29,6 +29,10 @@ pub struct Options<'a> {
 
 impl Pool {
     pub fn create(options: &Options<'_>) -> Result<Ref<Self>> {
+        Self::revive(options).map_or_else(|| Self::build(options), Ok)
+    }
+
+    fn build(options: &Options<'_>) -> Result<Ref<Self>> {
         let share = |handle: Option<Address>| handle.map_or_else(Share::of_default, Share::of);
         let (provider, metadata_provider) =
             (share(options.provider)?, share(options.metadata_provider)?);
@@ -61,6 +65,7 @@ impl Pool {
                 alignment_mask: alignment - 1,
                 next_tick_ms: AtomicU64::new(clock::now_ms() + TICK_MS),
                 limit: AtomicUsize::new(options.limit.unwrap_or(usize::MAX)),
+                is_untouched: AtomicBool::new(true),
                 chunk_size: options.chunk_size,
                 provider,
                 metadata_provider,
@@ -84,7 +89,10 @@ impl Pool {
 
     /// Frees every block and keeps the memory. Nobody else may be using the pool.
     pub fn reset(&self) -> Result<()> {
-        self.pass_gate()?;
+        self.pass_gate().map(|()| self.free_all())
+    }
+
+    pub(super) fn free_all(&self) {
         for cache in self.caches.iter() {
             let rings = cache.rings.lock();
             for (class, ring) in Class::all().zip(rings.iter()) {
@@ -94,13 +102,12 @@ impl Pool {
         let mut arena = self.arena.lock();
         let mut upcoming = arena.extents().iter().next();
         while let Some(mut extent) = upcoming {
-            if matches!(extent.usage(), Some(Usage::Block)) {
+            if matches!(extent.usage(), Some(Usage::Block { .. })) {
                 arena.remember_free(extent.range().start);
                 extent = arena.release(extent);
             }
             upcoming = arena.extents().after(extent);
         }
-        Ok(())
     }
 
     /// Destroys the pool with this handle, even if a provider fails. Tells `identity` which it was.
@@ -108,8 +115,14 @@ impl Pool {
     /// # Safety
     /// Nobody else is using the pool, or will.
     pub unsafe fn destroy(handle: Address, identity: &mut Option<Identity>) -> Result<()> {
-        let pool = Self::unregister(handle, identity)?;
-        // SAFETY: nothing leads to the pool now. Its own memory stays until the heap is dismantled.
+        // SAFETY: nothing leads to that pool now.
+        Self::unregister(handle, identity)?.map_or(Ok(()), |pool| unsafe { Self::dismantle(pool) })
+    }
+
+    /// # Safety
+    /// Nothing leads to the pool.
+    unsafe fn dismantle(pool: Ref<Self>) -> Result<()> {
+        // SAFETY: the caller's promise. The pool's own memory stays until the heap is dismantled.
         let (provider, metadata_provider, arena) = unsafe {
             let pool = pool.as_ptr();
             (
@@ -138,20 +151,21 @@ impl Pool {
         result
     }
 
-    /// Takes a pool out of the atlas and the front table.
-    fn unregister(handle: Address, identity: &mut Option<Identity>) -> Result<Ref<Self>> {
-        let atlas = atlas::lock();
+    /// Ends the handle. Returns a pool that is now out of the atlas and the front table, if one has
+    /// to be dismantled.
+    fn unregister(handle: Address, identity: &mut Option<Identity>) -> Result<Option<Ref<Self>>> {
+        let mut atlas = atlas::lock();
         let pool = atlas
             .pools
             .get(handle)
             .ok_or(Error::Invalid("the pool was destroyed, or never was one"))?;
         *identity = Some(pool.identity);
         pool.pass_gate()?;
-        let arena = pool.arena.lock();
         atlas.pools.remove(pool);
-        arena.withdraw_slabs();
-        arena.chunks().for_each(|chunk| atlas.remove(chunk));
-        drop(arena);
-        Ok(pool)
+        Ok(atlas.dormitory.admit(pool).inspect(|pool| {
+            let arena = pool.arena.lock();
+            arena.withdraw_slabs();
+            arena.chunks().for_each(|chunk| atlas.remove(chunk));
+        }))
     }
 }

@@ -34,7 +34,7 @@ impl Arena {
     pub fn locate_within(&self, address: Address) -> Result<Located> {
         let extent = self.extents().find(address);
         match extent.and_then(|extent| Some((extent, extent.usage()?))) {
-            Some((extent, Usage::Block)) => Ok(Located { block: extent.range(), extent }),
+            Some((extent, Usage::Block { .. })) => Ok(Located { block: extent.range(), extent }),
             Some((extent, Usage::Slab(slab))) => {
                 Ok(Located { block: slab.live_block_at(address)?.0, extent })
             }
@@ -76,6 +76,7 @@ impl Pool {
     /// Names the pool that a bad address belongs to, if it is another. Takes the atlas's lock.
     #[cold]
     pub(super) fn blame_other_pool(&self, address: Address, error: Error) -> Error {
+        let error = if self.is_untouched() { Error::ForeignPointer } else { error };
         if matches!(
             error,
             Error::ForeignPointer | Error::InteriorPointer { .. } | Error::DoubleFree(_)

@@ -12,6 +12,7 @@ mod cache;
 mod chunk;
 mod class;
 mod collect;
+mod dormant;
 pub mod fork;
 mod free;
 mod front;
@@ -29,6 +30,7 @@ mod states;
 mod stats;
 mod transfer;
 
+pub use bin::Bin;
 pub use free::free_fast;
 pub use lifecycle::Options;
 pub use pressure::PressureCallback;
@@ -39,7 +41,7 @@ use crate::provider::registry::Share;
 use crate::sys::lock::Lock;
 use arena::Arena;
 use cache::Caches;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use transfer::Transfers;
 
 /// Lives in its own bookkeeping memory. Fields are in order of heat.
@@ -52,6 +54,7 @@ pub struct Pool {
     next_tick_ms: AtomicU64,
     /// `usize::MAX` for none.
     limit: AtomicUsize,
+    is_untouched: AtomicBool,
     chunk_size: Option<usize>,
     pub provider: Share,
     pub metadata_provider: Share,
@@ -67,6 +70,9 @@ pub struct Pool {
 impl Pool {
     pub fn set_limit(&self, limit: Option<usize>) -> Result<()> {
         self.pass_gate()?;
+        if limit.is_some() {
+            self.forget_earlier_life();
+        }
         self.limit.store(limit.unwrap_or(usize::MAX), Relaxed);
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Pool {
         alignment: usize,
         mut error: Error,
     ) -> Result<Block> {
-        loop {
+        while error.is_shortage() {
             for _ in 0..if self.is_conceivable(size) { RETRIES_AFTER_TRANSFERS } else { 0 } {
                 let progress = self.transfers.progress();
                 match self.last_resort(size, alignment) {
@@ -55,13 +55,17 @@ impl Pool {
                 }
             }
             if !self.host_wants_retry(size, error.code()) {
-                return Err(error);
+                break;
             }
-            match self.allocate_at_ease(size, alignment) {
-                Err(latest) if latest.is_shortage() => error = latest,
-                result => return result,
+            if let Some(start) = self.allocate_small(size, alignment) {
+                return Ok(Block::used_before(start));
             }
+            error = match self.allocate_good_size(size, alignment) {
+                Err(latest) => latest,
+                block => return block,
+            };
         }
+        Err(error)
     }
 
     fn last_resort(&self, size: usize, alignment: usize) -> Result<Block> {
@@ -70,7 +74,7 @@ impl Pool {
             search: Search::Exhaustive,
             ..Request::new(self.exact_size(size), alignment)
         };
-        self.allocate_extent(request).or_else(|error| {
+        self.allocate_extent(&request).or_else(|error| {
             if let Some(start) = self.steal(size, alignment) {
                 return Ok(Block::used_before(start));
             }
@@ -79,7 +83,7 @@ impl Pool {
             if self.transfers.progress() == progress {
                 Err(error)
             } else {
-                self.allocate_extent(request)
+                self.allocate_extent(&request)
             }
         })
     }

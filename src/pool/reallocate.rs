@@ -3,10 +3,16 @@
 use super::Pool;
 use super::arena::{Extent, Usage};
 use super::class;
-use super::room::Request;
-use crate::base::{Address, Range, Ref};
+use super::room::{Locked, Request};
+use crate::base::{Address, KIB, Range, Ref};
 use crate::error::{Error, Result};
 use crate::provider::MAX_SIZE;
+
+/// A block that grows past this leaves the slabs for a place where it can go on growing, because
+/// copying it now costs more than a visit to the arena. Chosen on the `vectors` workload.
+const GROWS_IN_ARENA_FROM: usize = 8 * KIB;
+/// The room left after such a block, as a multiple of its size, while the arena can afford it.
+const AMPLE_HEADROOM: usize = 15;
 
 impl Pool {
     /// Resizes a block of a slab, if that takes no lock and no callback. Cannot panic.
@@ -18,10 +24,10 @@ impl Pool {
         if suits(old_size, size) {
             return Some(address);
         }
-        if !self.provider.traits.host_accessible {
+        if size >= GROWS_IN_ARENA_FROM || !self.provider.traits.host_accessible {
             return None;
         }
-        let moved = self.allocate_fast(size).or_else(|| self.allocate_by_sweeping(size))?;
+        let moved = self.allocate_fast(size)?;
         // SAFETY: two live blocks of host memory, each at least that long.
         unsafe {
             moved.pointer::<u8>().copy_from_nonoverlapping(address.pointer(), old_size.min(size))
@@ -31,119 +37,123 @@ impl Pool {
 
     pub fn reallocate(&self, address: Address, size: usize) -> Result<Address> {
         self.pass_gate()?;
-        let (old_size, own_extent) = self.look_up(address)?;
-        if size > MAX_SIZE {
-            return Err(Error::ImpossibleSize);
+        if let Some(len) = self.usable_size_fast(address) {
+            return self.resize_by_moving(Range { start: address, len }, size);
         }
-        let old = Range { start: address, len: old_size };
-        if size <= old_size {
-            return Ok(self.shrink(old, own_extent, size));
+        let arena = self.arena.lock();
+        let (old, extent) = match arena.locate(address) {
+            Ok(located) => (located.block, located.extent),
+            Err(error) => {
+                drop(arena);
+                return Err(self.blame_other_pool(address, error));
+            }
+        };
+        if size > MAX_SIZE || !matches!(extent.usage(), Some(Usage::Block { .. })) {
+            drop(arena);
+            return self.resize_by_moving(old, size);
         }
         let len = self.good_size(size);
-        if own_extent.is_some_and(|extent| self.extend(extent, len)) {
+        if size <= old.len {
+            self.shrink(arena, extent, len);
             return Ok(address);
         }
-        let moved = if self.provider.can_copy() {
-            self.allocate_with_headroom(size)
-                .map_or_else(|| self.allocate(size, 1).map(|block| block.start), Ok)
-        } else {
-            Err(Error::NotSupported(
-                "the block must move, but the CPU cannot touch this memory and its provider has no copy callback",
-            ))
-        };
-        match moved {
-            Ok(moved) => self.move_to(old, moved),
-            // Pressure may have cleared the way.
-            Err(_)
-                if own_extent.is_some_and(|extent| self.extend(extent, self.exact_size(size))) =>
-            {
-                Ok(address)
-            }
-            Err(error) => Err(error),
+        if self.extend(arena, extent, len).is_some() {
+            return Ok(address);
         }
-    }
-
-    /// A live block's size, and its extent if it has one to itself.
-    fn look_up(&self, address: Address) -> Result<(usize, Option<Ref<Extent>>)> {
-        if let Some(size) = self.usable_size_fast(address) {
-            return Ok((size, None));
-        }
-        let is_own = |extent: &Ref<Extent>| matches!(extent.usage(), Some(Usage::Block));
-        let found = self
-            .arena
-            .lock()
-            .locate(address)
-            .map(|found| (found.block.len, Some(found.extent).filter(is_own)));
-        found.map_err(|error| self.blame_other_pool(address, error))
+        // A shortage may have cleared the way, and less may fit.
+        self.resize_by_moving(old, size).or_else(|error| {
+            self.extend(self.arena.lock(), extent, self.exact_size(size))
+                .map(|()| address)
+                .ok_or(error)
+        })
     }
 
     /// Never fails: a block that cannot be made smaller stays as it is.
-    fn shrink(&self, old: Range, own_extent: Option<Ref<Extent>>, size: usize) -> Address {
-        let len = self.good_size(size);
-        if len >= old.len || self.provider.traits.chunk_per_block {
-            return old.start;
+    fn shrink(&self, arena: Locked<'_>, extent: Ref<Extent>, len: usize) {
+        if len < extent.range().len
+            && !self.provider.traits.chunk_per_block
+            && let Ok(mut arena) = self.prepared(arena)
+        {
+            arena.shrink(extent, len);
         }
-        if let Some(extent) = own_extent {
-            if let Ok(mut arena) = self.prepared(self.arena.lock()) {
-                arena.shrink(extent, len);
-            }
-            return old.start;
-        }
-        // Copying on a device costs more than the bytes are worth.
-        if suits(old.len, size) || !self.provider.traits.host_accessible {
-            return old.start;
-        }
-        let moved = self.allocate_at_ease(size, self.alignment_mask + 1);
-        moved
-            .and_then(|block| self.move_to(Range { len: size, ..old }, block.start))
-            .unwrap_or(old.start)
     }
 
-    /// Grows a block into the hole after it. Returns whether it did.
-    fn extend(&self, extent: Ref<Extent>, len: usize) -> bool {
-        let attempt = || {
-            let mut arena = self.prepared(self.arena.lock()).ok()?;
-            let more = Range { start: extent.range().end(), len: len - extent.range().len };
-            let hole = arena.extents().hole_after(extent);
-            let is_last = arena.extents().last() == hole.or(Some(extent));
-            if self.provider.traits.joins
-                && is_last
-                && !hole.is_some_and(|hole| hole.range().covers(more))
-            {
-                arena = self
-                    .prepared(self.grow_at_end(arena, &Request::new(more.len, 1)).ok()?.0)
-                    .ok()?;
-            }
-            let hole =
-                arena.extents().hole_after(extent).filter(|hole| hole.range().covers(more))?;
-            let (mut arena, hole) = self.back(arena, hole, more).ok()?;
-            arena.extend(extent, hole, more.len);
-            Some(())
+    /// Grows a block into the hole after it.
+    fn extend<'a>(&'a self, arena: Locked<'a>, extent: Ref<Extent>, len: usize) -> Option<()> {
+        let mut arena = self.prepared(arena).ok()?;
+        let more = Range { start: extent.range().end(), len: len - extent.range().len };
+        let mut hole = arena.extents().hole_after(extent);
+        if self.provider.traits.joins
+            && !hole.is_some_and(|hole| hole.range().covers(more))
+            && arena.extents().last() == hole.or(Some(extent))
+        {
+            let (locked, _) = self.grow_at_end(arena, &Request::new(more.len, 1)).ok()?;
+            arena = self.prepared(locked).ok()?;
+            hole = arena.extents().hole_after(extent);
+        }
+        let (mut arena, hole) =
+            self.back(arena, hole.filter(|hole| hole.range().covers(more))?, more).ok()?;
+        arena.extend(extent, hole, more.len);
+        Some(())
+    }
+
+    fn resize_by_moving(&self, old: Range, size: usize) -> Result<Address> {
+        if size <= old.len {
+            // Copying on a device costs more than the bytes are worth.
+            let is_worth_it = !suits(old.len, size) && self.provider.traits.host_accessible;
+            let smaller =
+                is_worth_it.then(|| self.allocate_small(size, self.alignment_mask + 1)).flatten();
+            return smaller
+                .map_or(Ok(old.start), |new| self.move_to(Range { len: size, ..old }, new));
+        }
+        if size > MAX_SIZE {
+            return Err(Error::ImpossibleSize);
+        }
+        if !self.provider.can_copy() {
+            return Err(Error::NotSupported(
+                "the block must move, but the CPU cannot touch this memory and its provider has no copy callback",
+            ));
+        }
+        let new = match self.allocate_with_headroom(size) {
+            Some(new) => new,
+            None => self.allocate(size, 1)?.start,
         };
-        attempt().is_some()
+        self.move_to(old, new)
     }
 
-    /// A large block that has outgrown one place is likely to go on growing. Room in proportion to
-    /// its size keeps the bytes copied in proportion too.
+    /// A block that has outgrown one place is likely to go on growing. Room in proportion to its
+    /// size keeps the bytes copied in proportion too.
     fn allocate_with_headroom(&self, size: usize) -> Option<Address> {
         let traits = &self.provider.traits;
-        if size <= class::LARGEST || traits.chunk_per_block || !self.is_conceivable(size) {
+        if size < GROWS_IN_ARENA_FROM || traits.chunk_per_block || !self.is_conceivable(size) {
             return None;
         }
-        let len = self.good_size(size);
-        // Splitting the largest hole is harmless only where addresses are free.
-        let in_the_open = traits.anonymous && self.limit() == usize::MAX;
-        let room = if in_the_open { 3 * len } else { len + len / 2 };
-        let request = Request { room, in_the_open, ..Request::new(len, self.alignment_mask + 1) };
-        self.allocate_extent(request).ok().map(|block| block.start)
+        let mut request = Request::new(self.good_size(size), self.alignment_mask + 1);
+        let ample = AMPLE_HEADROOM * request.len;
+        // Gaps are harmless only where addresses are free.
+        if traits.anonymous
+            && self.limit() == usize::MAX
+            && self.arena.lock().can_afford_headroom(ample)
+        {
+            // The block before it may be growing too.
+            (request.room, request.gap) = (request.len + ample, ample);
+        } else if size > class::LARGEST {
+            request.room += request.len / 2;
+        } else {
+            return None;
+        }
+        self.allocate_extent(&request).ok().map(|block| block.start)
     }
 
     /// Copies `old`, and frees whichever block is not needed any more.
     fn move_to(&self, old: Range, new: Address) -> Result<Address> {
         // SAFETY: two live blocks of this pool, and the new one is at least as long.
-        let copied = unsafe { self.provider.copy(old, new) };
-        self.discard(if copied.is_ok() { old.start } else { new });
-        copied.map(|()| new)
+        if let Err(error) = unsafe { self.provider.copy(old, new) } {
+            self.discard(new);
+            return Err(error);
+        }
+        self.discard(old.start);
+        Ok(new)
     }
 }
 

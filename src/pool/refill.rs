@@ -12,8 +12,6 @@ use super::slab::Slab;
 use crate::base::{Address, HeapFull, MIB, Ref};
 use crate::error::Result;
 
-/// A look at the clock costs about two allocations.
-const BLOCKS_PER_CLOCK: usize = 256;
 /// How many requests a class serves from the arena before it asks for a slab, in a tight pool or
 /// after being refused one. A class that sees fewer would leave most of a slab unused.
 pub const DETOURS: u8 = 128;
@@ -24,45 +22,38 @@ const SLABS_IN_BUDGET: usize = 8;
 /// A ring's first slab is short, so that a pool with few blocks has few states to keep.
 const FIRST_SLAB_BLOCKS: usize = 512;
 
-impl Pool {
-    /// A block from this thread's current slab, with no lock taken and no panic possible.
-    #[inline(always)]
-    pub fn allocate_by_sweeping(&self, size: usize) -> Option<Address> {
-        let cache = self.caches.own()?;
-        let bin = cache.bin(self.class_of(size, self.alignment_mask)?);
-        if bin.is_empty() && cache.until_clock.get() > 0 {
-            cache.until_clock.set(cache.until_clock.get().saturating_sub(bin.sweep()));
-        }
-        bin.take()
-    }
+/// What a class has when it needs another slab.
+#[derive(Clone, Copy)]
+struct Shortfall {
+    ring: Option<Ref<Ring>>,
+    has_slabs: bool,
+}
 
+impl Pool {
     /// A block of `class`, or `None` if this one should come from the arena.
-    pub(super) fn allocate_from_slab(&self, class: Class) -> Result<Option<Address>> {
-        let Some(cache) =
-            self.caches.own().map_or_else(|| self.own_cache(), |cache| Ok(Some(cache)))?
-        else {
-            return Ok(None);
-        };
-        if cache.until_clock.get() == 0 {
-            cache.until_clock.set(BLOCKS_PER_CLOCK);
-            self.tick().unwrap_or_else(|error| self.defer(&error));
-        }
+    #[inline(always)]
+    pub(super) fn allocate_from_slab(&self, class: Class) -> Option<Address> {
+        let cache = self.caches.own().or_else(|| self.own_cache())?;
         let bin = cache.bin(class);
-        while bin.is_empty() && bin.sweep() == 0 {
-            let ring = {
+        if bin.clock_is_due() {
+            self.tick_quietly();
+        }
+        while bin.is_empty() && !bin.sweep() {
+            let shortfall = {
                 let rings = cache.rings.lock();
                 let ring = rings[class.index()];
                 if ring.is_some_and(|ring| ring.advance(bin)) {
                     continue;
                 }
-                ring.map(|ring| (ring, ring.has_slabs()))
+                Shortfall { ring, has_slabs: ring.is_some_and(|ring| ring.has_slabs()) }
             };
-            if !self.add_slab(cache, class, ring) && !Self::scrape(cache, class, bin) {
-                return Ok(None);
+            let is_refilled = self.add_slab(cache, class, shortfall)
+                || shortfall.has_slabs && Self::scrape(cache, class, bin);
+            if !is_refilled {
+                break;
             }
         }
-        cache.until_clock.set(cache.until_clock.get().saturating_sub(bin.ready()));
-        Ok(bin.take())
+        bin.take()
     }
 
     /// Whether slabs of `class` suit the pool's budget and its provider's chunks.
@@ -88,15 +79,15 @@ impl Pool {
 
     /// Returns whether it did. Why not is of no interest: the arena is asked next, for less.
     #[inline(never)]
-    fn add_slab(&self, cache: Ref<Cache>, class: Class, ring: Option<(Ref<Ring>, bool)>) -> bool {
+    fn add_slab(&self, cache: Ref<Cache>, class: Class, shortfall: Shortfall) -> bool {
         let bin = cache.bin(class);
         if let Some(left) = bin.detours.get().checked_sub(1) {
             bin.detours.set(left);
             return false;
         }
-        let made = self.make_slab(class, ring).or_else(|_| {
+        let made = self.make_slab(class, shortfall).or_else(|_| {
             self.collect(Reach::Idle);
-            self.make_slab(class, ring)
+            self.make_slab(class, shortfall)
         });
         let Ok((ring, slab)) = made else {
             bin.detours.set(DETOURS);
@@ -112,15 +103,15 @@ impl Pool {
     fn make_slab(
         &self,
         class: Class,
-        ring: Option<(Ref<Ring>, bool)>,
+        Shortfall { ring, has_slabs }: Shortfall,
     ) -> Result<(Ref<Ring>, Ref<Slab>)> {
         let (mut count, mut len) = (class.blocks_per_slab(), class.slab_len());
-        if count > FIRST_SLAB_BLOCKS && !ring.is_some_and(|(_, has_slabs)| has_slabs) {
+        if count > FIRST_SLAB_BLOCKS && !has_slabs {
             (count, len) = (FIRST_SLAB_BLOCKS, FIRST_SLAB_BLOCKS * class.size());
         }
         let request = Request { room: class.slab_len(), ..Request::new(len, UNIT) };
         self.occupy(request, |arena, hole, place| {
-            let kept = ring.map_or_else(|| arena.heap.put(Ring::new()), |(ring, _)| Ok(ring))?;
+            let kept = ring.map_or_else(|| arena.heap.put(Ring::new()), Ok)?;
             let slab = Slab::create(arena, hole, place, class, count);
             if slab.is_err() && ring.is_none() {
                 // SAFETY: made above, and never shared.

@@ -3,7 +3,7 @@
 use super::Pool;
 use super::arena::{Arena, Extent, Usage};
 use super::collect::Reach;
-use crate::base::{Heap, HeapFull, KIB, Range, Ref, Search};
+use crate::base::{Heap, HeapFull, LINE, Range, Ref, Search};
 use crate::error::{Error, Result};
 use crate::sys::lock::Guard;
 
@@ -15,37 +15,25 @@ pub struct Request {
     pub alignment: usize,
     /// The size of hole to look for first, at least `len`.
     pub room: usize,
-    /// Whether it should go where both it and the block before it can grow.
-    pub in_the_open: bool,
+    /// How far into a hole to start, where it has that much beyond `room`. A multiple of `alignment`.
+    pub gap: usize,
     pub search: Search,
 }
 
 impl Request {
     pub fn new(len: usize, alignment: usize) -> Self {
-        Self { len, alignment, room: len, in_the_open: false, search: Search::Quick }
+        Self { len, alignment, room: len, gap: 0, search: Search::Quick }
     }
 
     fn choose_hole(&self, arena: &Arena) -> Option<Ref<Extent>> {
-        let extents = arena.extents();
-        let largest = || {
-            extents
-                .largest_hole()
-                .filter(|hole| hole.range().fit(self.room, self.alignment).is_some())
-        };
-        if self.in_the_open {
-            largest()
-        } else {
-            extents.best_fit(self.room, self.alignment, self.search).map(|fit| fit.0)
-        }
+        arena.extents().best_fit(self.room, self.alignment, self.search).map(|(hole, _)| hole)
     }
 
     fn place_in(&self, hole: Range) -> Option<Range> {
         let first = hole.fit(self.len, self.alignment)?;
-        let to_middle = ((hole.end() - first.end()) / 2) & !(self.alignment.max(4 * KIB) - 1);
-        Some(Range {
-            start: first.start + if self.in_the_open { to_middle } else { 0 },
-            len: self.len,
-        })
+        let beyond_room = (hole.end() - first.start).saturating_sub(self.room);
+        let gap = self.gap.min(beyond_room & !(self.alignment.max(LINE) - 1));
+        Some(Range { start: first.start + gap, ..first })
     }
 }
 

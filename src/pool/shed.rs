@@ -46,6 +46,14 @@ impl Pool {
         if is_mine { self.shed_idle() } else { Ok(()) }
     }
 
+    /// The same inside an allocation.
+    #[inline]
+    pub(super) fn tick_quietly(&self) {
+        if let Err(error) = &self.tick() {
+            self.defer(error);
+        }
+    }
+
     #[cold]
     fn shed_idle(&self) -> Result<()> {
         self.collect(Reach::Idle);

@@ -4,8 +4,8 @@
 //! Storing FREE releases the block's contents, and [`States::free_mask`] acquires them.
 
 use crate::base::{Address, LINE};
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 pub const GROUP: usize = LINE;
 
@@ -24,7 +24,11 @@ impl States {
     #[inline(always)]
     pub unsafe fn get<'a>(self, index: usize) -> &'a AtomicU8 {
         // SAFETY: a pool's state lines stay mapped, and are only ever state lines.
-        unsafe { &*(self.0 + index).pointer() }
+        unsafe {
+            let state = self.0.pointer::<AtomicU8>().add(index);
+            std::hint::assert_unchecked(!state.is_null());
+            &*state
+        }
     }
 
     /// The states from `group` on.
@@ -34,10 +38,22 @@ impl States {
     }
 
     /// # Safety
-    /// As for [`States::get`], for each index.
+    /// As for [`States::get`], for each index, and none of those blocks is live for anybody.
     pub unsafe fn fill(self, indices: std::ops::Range<usize>, state: u8) {
-        // SAFETY: the caller's promise.
-        indices.for_each(|index| unsafe { self.get(index) }.store(state, Relaxed));
+        let mut index = indices.start;
+        while index < indices.end {
+            // SAFETY: the caller's promise. A line is aligned, and so is each eighth index of it.
+            unsafe {
+                if index.is_multiple_of(8) && index + 8 <= indices.end {
+                    let word = AtomicU64::from_ptr((self.0 + index).pointer());
+                    word.store(u64::from_ne_bytes([state; 8]), Relaxed);
+                    index += 8;
+                } else {
+                    self.get(index).store(state, Relaxed);
+                    index += 1;
+                }
+            }
+        }
     }
 
     /// A bit for each FREE block of the first group.

@@ -15,12 +15,15 @@ pub struct Stats {
 impl Pool {
     pub fn stats(&self) -> Result<Stats> {
         self.pass_gate()?;
+        if self.is_untouched() {
+            return Ok(Stats::default());
+        }
         let arena = self.arena.lock();
         let mut stats =
             Stats { held: arena.held(), peak_held: arena.peak_held(), ..Stats::default() };
         for extent in arena.extents().iter() {
             let (blocks, size) = match extent.usage() {
-                Some(Usage::Block) => (1, extent.range().len),
+                Some(Usage::Block { .. }) => (1, extent.range().len),
                 Some(Usage::Slab(slab)) => (slab.live_blocks(), slab.class.size()),
                 Some(Usage::Withheld) | None => continue,
             };

@@ -115,6 +115,12 @@ impl Share {
     }
 }
 
+impl Provider {
+    pub fn is_default(&self) -> bool {
+        ptr::eq(self, DEFAULT.load(Relaxed))
+    }
+}
+
 impl std::ops::Deref for Share {
     type Target = Provider;
 
@@ -127,7 +133,7 @@ impl std::ops::Deref for Share {
 impl Drop for Share {
     fn drop(&mut self) {
         // The last share acquires what the others did.
-        if self.0.as_ptr() == DEFAULT.load(Relaxed) || self.references.fetch_sub(1, AcqRel) > 1 {
+        if self.is_default() || self.references.fetch_sub(1, AcqRel) > 1 {
             return;
         }
         REGISTRY.lock().providers.remove(self.0);

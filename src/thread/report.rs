@@ -1,7 +1,7 @@
 //! Delivers a failure: to the thread's record, to the host's handler, and to stderr if asked.
 
 use super::{current, existing};
-use crate::base::{Escaped, Text};
+use crate::base::{Address, Escaped, Text};
 use crate::error::{Failure, Record, Trace};
 use crate::sys::lock::{Lock, Rank, RawLock};
 use crate::sys::{process, tls};
@@ -69,16 +69,24 @@ pub fn with_record<T>(read: impl FnOnce(&mut Record) -> T) -> Option<T> {
         .and_then(|thread| thread.errors.try_borrow_mut().ok().map(|mut record| read(&mut record)))
 }
 
-/// Reports the failure of the call in progress. The stack is this one, unless another is given.
+/// Where a failure arose.
+#[derive(Clone, Copy)]
+pub enum Stack<'a> {
+    /// In the callers of the function that has this local variable.
+    Above(Address),
+    Captured(&'a Trace),
+}
+
+/// Reports the failure of the call in progress.
 #[inline(always)]
-pub fn fail(failure: &Failure, was_allocating: bool, stack: Option<&Trace>) {
+pub fn fail(failure: &Failure, was_allocating: bool, stack: Stack<'_>) {
     let thread = current();
     match thread.as_ref().and_then(|thread| thread.errors.try_borrow_mut().ok()) {
         Some(mut record) => {
             record.store(failure, was_allocating);
             match stack {
-                Some(stack) => record.trace.clone_from(stack),
-                None => record.trace.capture(),
+                Stack::Captured(trace) => record.trace.clone_from(trace),
+                Stack::Above(local) => record.trace.capture_callers(local),
             }
             tls::UNRECORDED_CODE.set(0);
         }
