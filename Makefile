@@ -9,6 +9,8 @@ SOURCES := $(shell find src -name '*.rs') Cargo.toml Cargo.lock build.rs cbindge
 LIBRARY := $(BUILD)/lib/libpool.so
 # With assertions, panic triggers and ordinary TLS, for the C harness.
 CHECKED_LIBRARY := $(BUILD)/checked/libpool.so
+# Each checks what it shows, and fails if it is not so.
+EXAMPLES := $(addprefix $(BUILD)/,quickstart provider)
 POOL_CFLAGS := -Iinclude -Wall -Wextra -Werror
 POOL_LIBS := -L$(BUILD)/lib -lpool -Wl,-rpath,'$(abspath $(BUILD)/lib)'
 
@@ -37,7 +39,8 @@ $(BUILD)/%: examples/%.c include/pool.h $(LIBRARY)
 example: $(BUILD)/quickstart
 	$<
 
-test: test-library test-examples
+test: test-library test-examples $(EXAMPLES)
+	set -e; for example in $(EXAMPLES); do $$example >/dev/null; done
 
 test-library: $(LIBRARY) $(CHECKED_LIBRARY)
 	$(CARGO) test --locked --target-dir target -- --nocapture
@@ -45,10 +48,13 @@ test-library: $(LIBRARY) $(CHECKED_LIBRARY)
 header:
 	POOL_WRITE_HEADER=1 $(CARGO) test --locked --target-dir target --test header is_current
 
-lint:
+lint: lint-bench
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --all-targets --all-features -- -D warnings
+	ruff check --no-cache bench
+	mypy --strict --cache-dir $(BUILD)/mypy bench/driver
+	shellcheck .ci/run $(shell git ls-files '*.sh')
 
 install: $(LIBRARY)
 	install -D -m 644 include/pool.h '$(DESTDIR)$(PREFIX)/include/pool.h'

@@ -35,7 +35,7 @@ pub fn nonzero(value: usize) -> Option<usize> {
 
 /// # Safety
 /// `text` is null, or a C string that outlives the result.
-pub unsafe fn text<'a>(text: *const c_char, default: &'a [u8]) -> &'a [u8] {
+pub unsafe fn text(text: *const c_char, default: &[u8]) -> &[u8] {
     // SAFETY: the caller's promise.
     if text.is_null() { default } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
 }

@@ -151,7 +151,9 @@ pub unsafe extern "C" fn exception_set_handler(handler: exception_handler_t, use
         unsafe {
             let handler: exception_handler_t =
                 std::mem::transmute(Address(handler).pointer::<()>());
-            handler.map(|handler| handler(Address(user).pointer(), &info_of(Some(failure))));
+            if let Some(handler) = handler {
+                handler(Address(user).pointer(), &info_of(Some(failure)));
+            }
         }
     }
     Scene::new("exception_set_handler").run(|_| {

@@ -37,6 +37,11 @@ fn empty_bins() -> *mut Bins {
     std::ptr::from_ref(&EMPTY.0).cast_mut()
 }
 
+/// Moves the branch that calls it off the straight path.
+#[cold]
+#[inline]
+fn less_likely() {}
+
 pub type Rings = [Option<Ref<Ring>>; class::COUNT];
 
 /// The bins are for the thread that has the slot or, while none has, for whoever
@@ -146,10 +151,10 @@ impl Pool {
     #[inline(always)]
     pub fn fast_bin(&self, size: usize) -> Option<&Bin> {
         if size > TABLE_UP_TO {
-            std::hint::cold_path();
+            less_likely();
             return Some(self.caches.fast_bin(self.class_of(size, self.alignment_mask)?));
         }
-        let offset = self.caches.bin_offsets[(size + TABLE_STEP - 1) / TABLE_STEP];
+        let offset = self.caches.bin_offsets[(size + TABLE_STEP - 1) >> TABLE_STEP.ilog2()];
         // SAFETY: the offset is that of a bin, among the empty ones or this thread's own.
         Some(unsafe { self.caches.fast_bins().byte_add(offset.into()).cast().as_ref() })
     }

@@ -81,14 +81,39 @@ impl States {
         a | b << 16 | c << 32 | d << 48
     }
 
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    pub unsafe fn free_mask(self) -> u64 {
+        let mask;
+        // SAFETY: as on x86, with a barrier to acquire. The load deals the bytes into four vectors,
+        // and the shifts gather each four neighbours' top bits into a nibble.
+        unsafe {
+            std::arch::asm!(
+                "ld4 {{v0.16b, v1.16b, v2.16b, v3.16b}}, [{line}]",
+                "dmb ishld",
+                "sri v1.16b, v0.16b, #1",
+                "sri v3.16b, v2.16b, #1",
+                "sri v3.16b, v1.16b, #2",
+                "sri v3.16b, v3.16b, #4",
+                "shrn v3.8b, v3.8h, #4",
+                "fmov {mask}, d3",
+                line = in(reg) self.0.pointer::<u8>(),
+                mask = lateout(reg) mask,
+                out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+                options(nostack, preserves_flags),
+            );
+        }
+        mask
+    }
+
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     #[inline(always)]
     pub unsafe fn free_mask(self) -> u64 {
         // SAFETY: the caller's promise.
         unsafe { self.portable_free_mask() }
     }
 
-    #[cfg(any(test, not(target_arch = "x86_64")))]
+    #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
     unsafe fn portable_free_mask(self) -> u64 {
         // SAFETY: the caller's promise.
         let top_bit = |index| u64::from(unsafe { self.get(index) }.load(Relaxed) >> 7);

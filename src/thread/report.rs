@@ -100,8 +100,8 @@ pub fn fail(failure: &Failure, was_allocating: bool, stack: Stack<'_>) {
 #[inline(never)]
 fn publish(failure: &Failure, was_allocating: bool) {
     if PRINTING.load(Relaxed) {
-        // SAFETY: the record lends a C string, which stays until this thread's next failure.
         let print_record = |record: &mut Record| {
+            // SAFETY: the record lends a C string, which stays until this thread's next failure.
             print(unsafe { CStr::from_ptr(record.what_with_backtrace()) }.to_bytes())
         };
         with_record(print_record).unwrap_or_else(|| print_message(failure));

@@ -1,0 +1,63 @@
+//! The library's thread-local words, all zero in a new thread.
+//!
+//! `thread_local!` in a shared library calls `__tls_get_addr`, which nearly doubles the cost of a
+//! malloc and free. These words use the initial-exec model instead. That puts the library's whole
+//! TLS segment in glibc's small reserve for `dlopen`, so anything large lives behind a pointer.
+
+/// This thread's index into a pool's inline table of caches; 0, an empty cache, if it has none.
+pub const FAST_SLOT: Word<0> = Word;
+/// The address of this thread's record, or 0.
+pub const THREAD: Word<1> = Word;
+/// The code of the last failure, kept here when there was no memory for a record.
+pub const UNRECORDED_CODE: Word<2> = Word;
+pub const IN_CALLBACK: Word<3> = Word;
+pub const IN_ERROR_HANDLER: Word<4> = Word;
+pub const IN_PRESSURE_CALLBACK: Word<5> = Word;
+/// A bit for the rank of each lock held. Debug builds only.
+pub const HELD_RANKS: Word<6> = Word;
+/// The address of what the panic hook saw, until the panic is caught.
+pub const PANIC: Word<7> = Word;
+#[cfg(feature = "test-hooks")]
+pub const PANIC_COUNTDOWN: Word<8> = Word;
+const WORDS: usize = 9;
+
+#[derive(Clone, Copy)]
+pub struct Word<const INDEX: usize>;
+
+impl<const INDEX: usize> Word<INDEX> {
+    #[inline(always)]
+    pub fn get(self) -> usize {
+        const { assert!(INDEX < WORDS) };
+        storage::get::<INDEX>()
+    }
+
+    #[inline(always)]
+    pub fn set(self, value: usize) {
+        const { assert!(INDEX < WORDS) };
+        storage::set::<INDEX>(value);
+    }
+
+    /// Uses the word as a flag that is up until the result is dropped.
+    pub fn raise(self) -> Raised<INDEX> {
+        self.set(self.get() + 1);
+        Raised(self)
+    }
+
+    pub fn is_raised(self) -> bool {
+        self.get() != 0
+    }
+}
+
+pub struct Raised<const INDEX: usize>(Word<INDEX>);
+
+impl<const INDEX: usize> Drop for Raised<INDEX> {
+    fn drop(&mut self) {
+        self.0.set(self.0.get() - 1);
+    }
+}
+
+#[cfg_attr(
+    any(feature = "dynamic-tls", not(any(target_arch = "x86_64", target_arch = "aarch64"))),
+    path = "dynamic.rs"
+)]
+mod storage;
