@@ -67,8 +67,14 @@ impl Range {
         address.0.wrapping_sub(self.start.0) < self.len
     }
 
+    /// `inner` may be any numbers at all.
     pub fn covers(self, inner: Self) -> bool {
-        self.start <= inner.start && inner.end() <= self.end()
+        inner
+            .start
+            .0
+            .checked_sub(self.start.0)
+            .and_then(|offset| self.len.checked_sub(offset))
+            .is_some_and(|left| inner.len <= left)
     }
 
     /// The first aligned run of `len` bytes inside this one.

@@ -132,19 +132,21 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
         alignment: usize,
         search: Search,
     ) -> Option<(Ref<Span<R, U>>, Range)> {
-        let at_least = |len| self.holes.at_least(size_key(Range { start: Address(0), len }));
-        let (mut hole, mut tries) = (at_least(len)?, 0);
-        loop {
-            if let Some(place) = hole.range().fit(len, alignment) {
-                return Some((hole, place));
+        let fit = |hole: Ref<Span<R, U>>| Some((hole, hole.range().fit(len, alignment)?));
+        let tries = if search == Search::Quick { QUICK_TRIES } else { usize::MAX };
+        let mut hole = self.holes_at_least(len)?;
+        for _ in 0..tries {
+            if let Some(found) = fit(hole) {
+                return Some(found);
             }
-            tries += 1;
-            hole = if search == Search::Quick && tries == QUICK_TRIES {
-                at_least(len.saturating_add(alignment - 1))?
-            } else {
-                Tree::<BySize<R, U>>::next(hole)?
-            };
+            hole = Tree::<BySize<R, U>>::next(hole)?;
         }
+        fit(self.holes_at_least(len.saturating_add(alignment - 1))?)
+    }
+
+    /// Every hole of at least `len` bytes, smallest first.
+    pub fn holes_from(&self, len: usize) -> impl Iterator<Item = Ref<Span<R, U>>> + use<R, U> {
+        std::iter::successors(self.holes_at_least(len), |&hole| Tree::<BySize<R, U>>::next(hole))
     }
 
     pub fn hole_after(&self, span: Ref<Span<R, U>>) -> Option<Ref<Span<R, U>>> {
@@ -224,6 +226,10 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
             // SAFETY: a spare is the heap's, and nothing else points to it.
             unsafe { heap.delete(Ref::new(spare)) };
         }
+    }
+
+    fn holes_at_least(&self, len: usize) -> Option<Ref<Span<R, U>>> {
+        self.holes.at_least(size_key(Range { start: Address(0), len }))
     }
 
     fn is_hole_in(span: Ref<Span<R, U>>, region: R) -> bool {

@@ -8,6 +8,7 @@ use std::fmt::Write;
 
 const FULL_TEXT_SIZE: usize = 64 * KIB;
 
+#[derive(Clone)]
 pub struct Record {
     failure: Option<Failure>,
     pub trace: Trace,
@@ -35,6 +36,17 @@ impl Record {
 
     pub fn clear(&mut self) {
         *self = Self { full_text: self.full_text, ..Self::new() };
+    }
+
+    /// Goes back to what an earlier copy of this record says.
+    pub fn restore(&mut self, earlier: &Self) {
+        let (had_full_text, full_text) = (earlier.has_full_text, self.full_text);
+        self.clone_from(earlier);
+        (self.has_full_text, self.full_text) = (false, full_text);
+        if had_full_text {
+            // The caller may still be borrowing it.
+            self.what_with_backtrace();
+        }
     }
 
     pub fn store(&mut self, failure: &Failure, was_allocating: bool) {
@@ -94,6 +106,7 @@ impl Record {
 }
 
 /// The latest value for each of the `N` objects that were noted last.
+#[derive(Clone)]
 struct Recent<T, const N: usize> {
     entries: [Option<Entry<T>>; N],
     clock: u64,

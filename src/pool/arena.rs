@@ -29,6 +29,8 @@ pub struct Arena {
     extents: Ranges<Ref<Chunk>, Usage>,
     pub heap: Heap,
     empty_chunks: List<Chunk>,
+    /// Out of use but still in the atlas, which is how the child of a fork may find one.
+    pub leaving_chunks: List<Chunk>,
     /// Backed bytes of every chunk, until the provider has them back.
     held: usize,
     peak_held: usize,
@@ -43,7 +45,6 @@ pub struct Arena {
     pub keep_chunks_up_to: usize,
     /// The largest chunk given back that way. If the pool then has to grow, it keeps the next.
     pub largest_given_back: usize,
-    pub provider_declines_purge: bool,
     /// Holes merge, so this is how a large block's second free is told from a wild one.
     recent_frees: [Address; FREES_REMEMBERED],
     frees: usize,
@@ -58,6 +59,7 @@ impl Arena {
             extents: Ranges::new(),
             heap,
             empty_chunks: List::new(),
+            leaving_chunks: List::new(),
             held: 0,
             peak_held: 0,
             used: 0,
@@ -66,7 +68,6 @@ impl Arena {
             idle: 0,
             keep_chunks_up_to: 0,
             largest_given_back: 0,
-            provider_declines_purge: false,
             recent_frees: [Address(0); FREES_REMEMBERED],
             frees: 0,
             unreported: None,
@@ -79,7 +80,11 @@ impl Arena {
 
     pub fn chunks(&self) -> impl Iterator<Item = Ref<Chunk>> + use<> {
         let is_first = |extent: &Ref<Extent>| extent.range().start == extent.region.range().start;
-        self.extents.iter().filter(is_first).map(|extent| extent.region)
+        self.extents
+            .iter()
+            .filter(is_first)
+            .map(|extent| extent.region)
+            .chain(self.leaving_chunks.iter())
     }
 
     /// Sends every free down the slow path. No other thread may be in the pool.
@@ -97,6 +102,10 @@ impl Arena {
 
     pub fn peak_held(&self) -> usize {
         self.peak_held
+    }
+
+    pub fn used(&self) -> usize {
+        self.used
     }
 
     /// Backed bytes in holes.
@@ -195,6 +204,7 @@ impl Arena {
     pub fn remove(&mut self, chunk: Ref<Chunk>) {
         let hole = self.extents.find(chunk.range().start).expect("an empty chunk is one hole");
         self.empty_chunks.remove(chunk);
+        self.leaving_chunks.push_back(chunk);
         self.extents.remove_hole(&mut self.heap, hole);
     }
 

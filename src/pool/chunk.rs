@@ -24,6 +24,7 @@ pub struct Chunk {
     pub is_empty: Cell<bool>,
     /// Whether it has purged gaps among what was touched.
     pub is_sparse: Cell<bool>,
+    pub declines_purge: Cell<bool>,
 }
 
 impl Listed for Chunk {
@@ -53,6 +54,7 @@ impl Chunk {
             page_shift: page.ilog2() as u8,
             is_empty: Cell::new(false),
             is_sparse: Cell::new(false),
+            declines_purge: Cell::new(false),
         });
         // SAFETY: the bitmap was allocated above with this size, and is not shared yet.
         absent.inspect(|&bitmap| unsafe {

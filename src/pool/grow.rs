@@ -7,7 +7,7 @@ use super::chunk::Chunk;
 use super::room::{Locked, Request};
 use crate::base::{GIB, Heap, HeapFull, MIB, Range, Ref};
 use crate::error::{Code, Error, Fault, NativeError, Operation, Result};
-use crate::provider::{Grant, Provider};
+use crate::provider::{Ask, Grant, Provider};
 
 /// Enough for a slab of each class to 8 KiB, and too small for huge pages.
 pub const FIRST_CHUNK: usize = 2 * MIB;
@@ -108,7 +108,9 @@ impl Pool {
             let most = wish.max(padded).min(allowance);
             let transfer = self.transfers.start(if traits.commits { 0 } else { most });
             drop(arena);
-            match provider.allocate(wish, len, alignment, most) {
+            match provider
+                .allocate(&Ask { size: len, alignment, wish, most }, &|error| self.defer(error))
+            {
                 Ok(Some(grant)) => {
                     let grown = self.adopt(grant).inspect_err(|_| {
                         provider.free(grant.range).unwrap_or_else(|error| self.defer(&error))
@@ -165,7 +167,7 @@ impl Pool {
     pub(super) fn grow_heap<'a>(&'a self, arena: Locked<'a>) -> Result<Locked<'a>> {
         let wish = arena.heap.segment_wish();
         drop(arena);
-        let segment = new_segment(&self.metadata_provider, wish)?;
+        let segment = new_segment(&self.metadata_provider, wish, &|error| self.defer(error))?;
         let mut arena = self.arena.lock();
         // SAFETY: host memory that the provider has just given, and that only `destroy` gives back.
         unsafe { arena.heap.add_segment(segment) };
@@ -174,10 +176,16 @@ impl Pool {
 }
 
 /// Memory for a bookkeeping heap.
-pub fn new_segment(provider: &Provider, mut wish: usize) -> Result<Range> {
+pub fn new_segment(
+    provider: &Provider,
+    mut wish: usize,
+    on_loss: &dyn Fn(&Error),
+) -> Result<Range> {
     loop {
-        match provider.allocate_committed(wish, Heap::SEGMENT_ALIGNMENT) {
-            Ok((segment, _)) => return Ok(segment),
+        match provider.allocate_committed(wish, Heap::SEGMENT_ALIGNMENT, &|error| {
+            on_loss(&blame_metadata(*error))
+        }) {
+            Ok(grant) => return Ok(grant.range),
             Err(error) if wish == Heap::MIN_SEGMENT => return Err(blame_metadata(error)),
             Err(_) => wish = (wish / BACK_OFF).max(Heap::MIN_SEGMENT),
         }

@@ -8,8 +8,8 @@ use super::shed::TICK_MS;
 use super::{Pool, PressureCallback, Transfers, atlas};
 use crate::base::{Address, Heap, Ref, TreeLinks};
 use crate::error::{Error, Identity, Result};
-use crate::provider::MAX_SIZE;
 use crate::provider::registry::Share;
+use crate::provider::{MAX_SIZE, announce_loss};
 use crate::sys::clock;
 use crate::sys::lock::{Lock, Rank};
 use std::ptr::NonNull;
@@ -55,7 +55,9 @@ impl Pool {
 
         let mut heap = Heap::new();
         // SAFETY: host memory that the provider has just given, and that only `destroy` gives back.
-        unsafe { heap.add_segment(new_segment(&metadata_provider, heap.segment_wish())?) };
+        unsafe {
+            heap.add_segment(new_segment(&metadata_provider, heap.segment_wish(), &announce_loss)?)
+        };
         let place = heap.reserve::<Self>().expect("a pool fits in a new heap");
         let alignment = provider.traits.min_alignment;
         // SAFETY: room for a pool.
@@ -66,6 +68,7 @@ impl Pool {
                 next_tick_ms: AtomicU64::new(clock::now_ms() + TICK_MS),
                 limit: AtomicUsize::new(options.limit.unwrap_or(usize::MAX)),
                 is_untouched: AtomicBool::new(true),
+                is_scavenging: AtomicBool::new(false),
                 chunk_size: options.chunk_size,
                 provider,
                 metadata_provider,

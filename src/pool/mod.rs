@@ -55,6 +55,8 @@ pub struct Pool {
     /// `usize::MAX` for none.
     limit: AtomicUsize,
     is_untouched: AtomicBool,
+    /// Whether the pool is so full that its last resort was a block of some other ring.
+    is_scavenging: AtomicBool,
     chunk_size: Option<usize>,
     pub provider: Share,
     pub metadata_provider: Share,

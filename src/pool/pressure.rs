@@ -8,8 +8,9 @@ use super::room::Request;
 use crate::base::{Address, Search};
 use crate::error::{Code, Error, Result};
 use crate::sys::{process, tls};
+use std::sync::atomic::Ordering::Relaxed;
 
-/// Each retry follows another thread's success, so only a storm of them can use these up.
+/// Each retry follows another thread's transfer, so only a storm of them can use these up.
 const RETRIES_AFTER_TRANSFERS: usize = 8;
 
 /// The host's function, and what knows how to call it. The answer is whether to try again.
@@ -44,13 +45,15 @@ impl Pool {
     ) -> Result<Block> {
         while error.is_shortage() {
             for _ in 0..if self.is_conceivable(size) { RETRIES_AFTER_TRANSFERS } else { 0 } {
-                let progress = self.transfers.progress();
+                let before = self.transfers.progress();
                 match self.last_resort(size, alignment) {
                     Err(latest) if latest.is_shortage() => error = latest,
                     result => return result,
                 }
                 self.transfers.wait();
-                if self.transfers.progress() == progress {
+                // The watermark had moved on to make way for this block.
+                self.arena.lock().set_watermark(0);
+                if !self.transfers.may_have_relieved(before, &error) {
                     break;
                 }
             }
@@ -69,6 +72,13 @@ impl Pool {
     }
 
     fn last_resort(&self, size: usize, alignment: usize) -> Result<Block> {
+        // Collecting scans the whole pool, which is too much to do for every block of a full one.
+        if self.is_scavenging.load(Relaxed)
+            && let Some(start) = self.steal(size, alignment)
+        {
+            return Ok(Block::used_before(start));
+        }
+        self.is_scavenging.store(false, Relaxed);
         self.collect(Reach::Pressure);
         let request = Request {
             search: Search::Exhaustive,
@@ -76,14 +86,19 @@ impl Pool {
         };
         self.allocate_extent(&request).or_else(|error| {
             if let Some(start) = self.steal(size, alignment) {
+                self.is_scavenging.store(true, Relaxed);
                 return Ok(Block::used_before(start));
             }
-            let progress = self.transfers.progress();
+            // Under a limit that is below what is in use, nothing given back could be had again.
+            if self.arena.lock().used() > self.limit() {
+                return Err(error);
+            }
+            let before = self.transfers.progress();
             self.shed(usize::MAX, true).unwrap_or_else(|error| self.defer(&error));
-            if self.transfers.progress() == progress {
-                Err(error)
-            } else {
+            if self.transfers.may_have_relieved(before, &error) {
                 self.allocate_extent(&request)
+            } else {
+                Err(error)
             }
         })
     }

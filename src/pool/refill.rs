@@ -11,6 +11,7 @@ use super::room::Request;
 use super::slab::Slab;
 use crate::base::{Address, HeapFull, MIB, Ref};
 use crate::error::Result;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// How many requests a class serves from the arena before it asks for a slab, in a tight pool or
 /// after being refused one. A class that sees fewer would leave most of a slab unused.
@@ -85,7 +86,10 @@ impl Pool {
             bin.detours.set(left);
             return false;
         }
-        let made = self.make_slab(class, shortfall).or_else(|_| {
+        let made = self.make_slab(class, shortfall).or_else(|error| {
+            if self.is_scavenging.load(Relaxed) {
+                return Err(error);
+            }
             self.collect(Reach::Idle);
             self.make_slab(class, shortfall)
         });
@@ -93,6 +97,9 @@ impl Pool {
             bin.detours.set(DETOURS);
             return false;
         };
+        if self.is_scavenging.load(Relaxed) {
+            self.is_scavenging.store(false, Relaxed);
+        }
         let mut rings = cache.rings.lock();
         slab.published.set(front::publish(self, cache, slab));
         rings[class.index()].get_or_insert(ring).adopt(slab, bin);

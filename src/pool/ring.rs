@@ -110,7 +110,11 @@ impl Ring {
     /// Takes one free block from outside the current slab, on behalf of any thread.
     pub fn steal(&self) -> Option<Address> {
         self.slabs.iter().filter(|&slab| Some(slab) != self.current.get()).find_map(|slab| {
-            let address = slab.first_free()?;
+            let Some(address) = slab.first_free() else {
+                self.judge(slab, false);
+                return None;
+            };
+            self.slabs.turn_to(slab);
             slab.block_at(address)?.1.store(LIVE, Relaxed);
             Some(address)
         })

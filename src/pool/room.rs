@@ -26,7 +26,17 @@ impl Request {
     }
 
     fn choose_hole(&self, arena: &Arena) -> Option<Ref<Extent>> {
-        arena.extents().best_fit(self.room, self.alignment, self.search).map(|(hole, _)| hole)
+        let extents = arena.extents();
+        // When memory is short, a worse fit that needs no more of it is the better choice.
+        let is_backed = |hole: &Ref<Extent>| {
+            self.place_in(hole.range())
+                .is_some_and(|place| hole.region.absent_runs(place).next().is_none())
+        };
+        let backed = (self.search == Search::Exhaustive)
+            .then(|| extents.holes_from(self.room).find(is_backed));
+        backed
+            .flatten()
+            .or_else(|| Some(extents.best_fit(self.room, self.alignment, self.search)?.0))
     }
 
     fn place_in(&self, hole: Range) -> Option<Range> {

@@ -7,7 +7,7 @@ use super::chunk::Chunk;
 use super::collect::Reach;
 use super::room::Locked;
 use crate::base::{Address, KIB, MIB, Range, Ref};
-use crate::error::{Call, Code, Error, Failure, Result};
+use crate::error::{Code, Error, Result};
 use crate::sys::clock;
 use crate::thread::report;
 use std::sync::atomic::Ordering::Relaxed;
@@ -105,7 +105,10 @@ impl Pool {
             (chunk.range(), chunk.backed_bytes(), self.transfers.start(0));
         drop(arena);
         // First out of the atlas, because the provider may hand the addresses out again at once.
-        atlas::lock().remove(chunk);
+        let atlas = atlas::lock();
+        self.arena.lock().leaving_chunks.remove(chunk);
+        atlas.remove(chunk);
+        drop(atlas);
         let freed = self.provider.free(range);
         let mut arena = self.arena.lock();
         arena.let_go(backed);
@@ -117,18 +120,18 @@ impl Pool {
 
     /// Largest hole first and from the top down, which is the memory that best fit would use last.
     fn purge_holes(&self, excess: &mut usize) -> Result<()> {
-        let mut result = Ok(());
         let mut bound = Range { start: Address(0), len: usize::MAX };
         let mut arena = self.arena.lock();
         while *excess > 0
-            && !arena.provider_declines_purge
             && let Some(hole) = arena.extents().largest_hole_up_to(bound)
             && hole.range().len >= MIN_PURGE
         {
             let (chunk, whole) = (hole.region, hole.range());
             // Only the hole's backed runs go down while it stays as it is, so this loop ends.
             bound = whole;
-            let Some(run) = chunk.last_backed_run(whole, *excess) else {
+            let Some(run) =
+                chunk.last_backed_run(whole, *excess).filter(|_| !chunk.declines_purge.get())
+            else {
                 bound.start = Address(whole.start.0 - 1);
                 continue;
             };
@@ -148,13 +151,20 @@ impl Pool {
                 }
                 Err(error) if error.code() == Code::NotSupported => {
                     arena.release(withheld);
-                    arena.provider_declines_purge = true;
+                    chunk.declines_purge.set(true);
                 }
-                // Nobody knows what state the hole is in, so it stays withheld.
-                Err(error) => result = result.and(Err(error)),
+                Err(error) => {
+                    // Nobody knows what state the run is in, so it stays withheld.
+                    if arena.prepare().is_ok() {
+                        let hole = arena.release(withheld);
+                        arena.carve(hole, run, Usage::Withheld);
+                    }
+                    // The provider would only fail again on the rest.
+                    return Err(error);
+                }
             }
         }
-        result
+        Ok(())
     }
 
     fn note_purged(&self, chunk: Ref<Chunk>, run: Range) {
@@ -173,11 +183,6 @@ impl Pool {
         if let Some(fault) = error.fault() {
             self.arena.lock().unreported.get_or_insert(*fault);
         }
-        report::announce(&Failure {
-            call: Call::named("automatic trim"),
-            pool: Some(self.identity),
-            error: *error,
-            usage: None,
-        });
+        report::announce(Some(self.identity), error);
     }
 }

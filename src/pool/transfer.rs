@@ -3,6 +3,7 @@
 //! No lock is held across a provider's call, so for a while the memory is neither usable nor gone.
 //! It counts against the limit, and a thread that is about to fail waits for it.
 
+use crate::error::Error;
 use crate::sys::{clock, tls};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -20,9 +21,16 @@ pub struct Transfers {
     succeeded: AtomicUsize,
 }
 
+#[derive(Clone, Copy)]
+pub struct Progress {
+    ended: usize,
+    succeeded: usize,
+}
+
 pub struct Transfer<'a> {
     transfers: &'a Transfers,
     promised: usize,
+    outer: usize,
 }
 
 impl Transfers {
@@ -34,19 +42,32 @@ impl Transfers {
     pub fn start(&self, promised: usize) -> Transfer<'_> {
         self.promised.fetch_add(promised, Relaxed);
         self.started.fetch_add(1, Relaxed);
-        Transfer { transfers: self, promised }
+        let outer = tls::IN_TRANSIT.get();
+        tls::IN_TRANSIT.set(self.name());
+        Transfer { transfers: self, promised, outer }
     }
 
-    /// A number that changes whenever a transfer has made room.
-    pub fn progress(&self) -> usize {
-        self.succeeded.load(Relaxed)
+    pub fn progress(&self) -> Progress {
+        Progress { ended: self.ended.load(Acquire), succeeded: self.succeeded.load(Relaxed) }
     }
 
-    /// Waits for those under way, unless one of them may be this thread's own.
+    /// Whether a transfer has since made the room that `error` found missing.
+    pub fn may_have_relieved(&self, before: Progress, error: &Error) -> bool {
+        let now = self.progress();
+        // Even one that failed has stopped counting against the limit.
+        now.succeeded != before.succeeded
+            || matches!(error, Error::LimitExceeded { .. }) && now.ended != before.ended
+    }
+
+    fn name(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// Waits for those under way, unless one of them is this thread's own.
     pub fn wait(&self) {
         let started = self.started.load(Relaxed);
         let is_pending = || self.ended.load(Acquire) < started;
-        if is_pending() && !tls::IN_CALLBACK.is_raised() {
+        if is_pending() && tls::IN_TRANSIT.get() != self.name() {
             let deadline = clock::now_ms() + MAX_WAIT_MS;
             while is_pending() && clock::now_ms() < deadline {
                 clock::nap();
@@ -56,7 +77,7 @@ impl Transfers {
 
     /// In the child of a fork, the threads that would have ended them are gone.
     pub fn abandon(&self) {
-        if !tls::IN_CALLBACK.is_raised() {
+        if tls::IN_TRANSIT.get() == 0 {
             self.promised.store(0, Relaxed);
             self.ended.store(self.started.load(Relaxed), Relaxed);
         }
@@ -80,5 +101,6 @@ impl Drop for Transfer<'_> {
     fn drop(&mut self) {
         self.transfers.promised.fetch_sub(self.promised, Relaxed);
         self.transfers.ended.fetch_add(1, Release);
+        tls::IN_TRANSIT.set(self.outer);
     }
 }

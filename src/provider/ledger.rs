@@ -4,7 +4,7 @@
 //! address can be padded.
 
 use super::registry::REGISTRY;
-use super::{MAX_SIZE, Provider};
+use super::{MAX_SIZE, Provider, announce_loss};
 use crate::base::{Address, Order, Range, Ref, Tree, TreeLinks, library_heap};
 use crate::error::{Error, Result};
 
@@ -36,13 +36,14 @@ impl Provider {
             return Err(Error::ImpossibleSize);
         }
         let alignment = alignment.max(self.traits.min_alignment);
-        let (whole, start) = self.allocate_committed(size, alignment)?;
+        let whole = self.allocate_committed(size, alignment, &announce_loss)?.range;
+        let start = whole.start + whole.start.padding_to(alignment);
         let given = Range { start, len: size };
         let entry =
             Entry { provider_serial: self.identity.serial, given, whole, links: TreeLinks::new() };
         let entry = library_heap::put(entry)
             .map_err(Error::NoBookkeeping)
-            .inspect_err(|_| _ = self.free(whole))?;
+            .inspect_err(|_| self.free(whole).unwrap_or_else(|error| announce_loss(&error)))?;
         REGISTRY.lock().ledger.insert(entry);
         Ok(start)
     }

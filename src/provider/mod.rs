@@ -17,12 +17,27 @@ pub use spare::Spare;
 
 use crate::base::{Address, Bytes, Range, TreeLinks};
 use crate::error::{Code, Error, Fault, Identity, NativeError, Operation, Result};
+use crate::thread::report;
 use nix::errno::Errno;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// No address space is larger, so sums of a few sizes and alignments cannot overflow.
 pub const MAX_SIZE: usize = 1 << 57;
+
+pub struct Ask {
+    /// This many bytes, aligned to `alignment`, must be among those given.
+    pub size: usize,
+    pub alignment: usize,
+    /// A multiple of the granularity, and no less than `size`.
+    pub wish: usize,
+    pub most: usize,
+}
+
+/// For a failure to take memory back that no pool will remember.
+pub fn announce_loss(error: &Error) {
+    report::announce(None, error);
+}
 
 pub struct Provider {
     pub identity: Identity,
@@ -56,47 +71,46 @@ impl Provider {
         (size + mask) & !mask
     }
 
-    /// Gets at least `wish` bytes, among which are `size` bytes aligned to `alignment`.
+    /// `None` if the address that the source gives makes it take more than `ask.most`.
     ///
-    /// `wish` is a multiple of the granularity, and no less than `size`. If the address is such that
-    /// more is needed, and more than `most`, the answer is `None`.
-    pub fn allocate(
-        &self,
-        wish: usize,
-        size: usize,
-        alignment: usize,
-        most: usize,
-    ) -> Result<Option<Grant>> {
-        let slack = alignment.saturating_sub(self.traits.granularity);
-        let padded = self.round_up(size + slack).max(wish);
-        let fits_anywhere = self.round_up(size + alignment - 1).max(wish);
-        let first =
-            if self.ignores_alignment.load(Relaxed) && padded <= most { padded } else { wish };
+    /// `on_loss` hears of each failure to give back an allocation that did not suit.
+    pub fn allocate(&self, ask: &Ask, on_loss: &dyn Fn(&Error)) -> Result<Option<Grant>> {
+        let &Ask { size, alignment, wish, most } = ask;
+        let padded = self.round_up(size + alignment.saturating_sub(self.traits.granularity));
+        let fits_anywhere = self.round_up(size + alignment - 1);
+        let is_padding_due = self.ignores_alignment.load(Relaxed) && padded <= most;
         let mut tried = 0;
-        for len in [first, padded, fits_anywhere] {
-            if len == tried || len > most {
+        for least in
+            [if is_padding_due { padded } else { self.round_up(size) }, padded, fits_anywhere]
+        {
+            if least <= tried || least > most {
                 continue;
             }
-            tried = len;
-            let grant = self.allocate_as_is(len, alignment)?;
+            let grant = self.allocate_as_is(least, wish.max(least), alignment)?;
             if grant.range.fit(size, alignment).is_some() {
                 return Ok(Some(grant));
             }
+            tried = grant.range.len;
             self.ignores_alignment.store(true, Relaxed);
-            self.free(grant.range)?;
+            self.free(grant.range).unwrap_or_else(|error| on_loss(&error));
         }
         Ok(None)
     }
 
-    /// Gets `size` committed bytes aligned to `alignment`. Returns all that it got, and that part.
-    pub fn allocate_committed(&self, size: usize, alignment: usize) -> Result<(Range, Address)> {
-        let grant = self.allocate(self.round_up(size), size, alignment, usize::MAX)?;
-        let whole = grant.expect("there was no bound on the size").range;
+    /// Gets `size` committed bytes aligned to `alignment`, and maybe more around them.
+    pub fn allocate_committed(
+        &self,
+        size: usize,
+        alignment: usize,
+        on_loss: &dyn Fn(&Error),
+    ) -> Result<Grant> {
+        let ask = Ask { size, alignment, wish: self.round_up(size), most: usize::MAX };
+        let grant = self.allocate(&ask, on_loss)?.expect("there was no bound on the size");
         if self.traits.commits {
-            // The failure to commit is the one to tell of.
-            self.commit(whole).inspect_err(|_| _ = self.free(whole))?;
+            let undo = |_: &Error| self.free(grant.range).unwrap_or_else(|error| on_loss(&error));
+            self.commit(grant.range).inspect_err(undo)?;
         }
-        Ok((whole, whole.start + whole.start.padding_to(alignment)))
+        Ok(grant)
     }
 
     /// The most that one allocation could ever be.
@@ -117,7 +131,7 @@ impl Provider {
         Err(self.fault(Operation::Allocate, len, native))
     }
 
-    fn allocate_as_is(&self, len: usize, alignment: usize) -> Result<Grant> {
+    fn allocate_as_is(&self, _least: usize, len: usize, alignment: usize) -> Result<Grant> {
         self.check_not_inherited()?;
         self.check_size(len)?;
         let refuse = |native| self.fault(Operation::Allocate, len, native);

@@ -33,7 +33,6 @@ impl Drop for Uncancellable {
 pub fn call_host<T>(callback: impl FnOnce() -> T) -> T {
     super::lock::debug_assert_none_held();
     let _uncancellable = Uncancellable::new();
-    let _inside = super::tls::IN_CALLBACK.raise();
     callback()
 }
 
@@ -60,6 +59,7 @@ pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: ex
 }
 
 /// Runs a function when a thread that armed it exits.
+#[derive(Clone, Copy)]
 pub struct ExitHook(libc::pthread_key_t);
 
 impl ExitHook {
@@ -73,7 +73,9 @@ impl ExitHook {
     }
 
     /// Has the function called with `note`, which must not be 0, in the next round of destructors.
-    pub fn arm(&self, note: usize) {
+    ///
+    /// It may call `calloc`, and so the library: hold no lock.
+    pub fn arm(self, note: usize) {
         // SAFETY: the key is never deleted, and the value is never dereferenced.
         unsafe { libc::pthread_setspecific(self.0, std::ptr::without_provenance(note)) };
     }

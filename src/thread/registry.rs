@@ -83,7 +83,22 @@ pub fn existing() -> Option<Ref<Thread>> {
 /// This thread's record, or `None` if there is no memory for one.
 #[inline]
 pub fn current() -> Option<Ref<Thread>> {
-    existing().or_else(|| registry().admit())
+    existing().or_else(enrol)
+}
+
+#[cold]
+fn enrol() -> Option<Ref<Thread>> {
+    let thread = registry().admit()?;
+    call_at_exit(FIRST_ROUND);
+    Some(thread)
+}
+
+/// If the process has no pthread key left, heartbeats alone reclaim slots.
+fn call_at_exit(round: usize) {
+    let hook = registry().exit_hook.get_or_try_init(|| ExitHook::new(on_exit)).copied();
+    if let Ok(hook) = hook {
+        hook.arm(round);
+    }
 }
 
 impl Registry {
@@ -96,7 +111,6 @@ impl Registry {
         !thread.occupied.get()
     }
 
-    #[cold]
     fn admit(&mut self) -> Option<Ref<Thread>> {
         // A thread that first called in its last round of destructors never reached `on_exit`.
         for _ in 0..HEARTBEATS_TO_CHECK {
@@ -116,7 +130,6 @@ impl Registry {
         unsafe { thread.heartbeat.start() };
         tls::THREAD.set(thread.address().0);
         tls::FAST_SLOT.set(if thread.slot < FAST_SLOTS { thread.slot } else { 0 });
-        self.call_at_exit(FIRST_ROUND);
         Some(thread)
     }
 
@@ -132,13 +145,6 @@ impl Registry {
         thread.inspect(|thread| self.last_slot = thread.slot).ok()
     }
 
-    /// If the process has no pthread key left, heartbeats alone reclaim slots.
-    fn call_at_exit(&self, round: usize) {
-        if let Ok(hook) = self.exit_hook.get_or_try_init(|| ExitHook::new(on_exit)) {
-            hook.arm(round);
-        }
-    }
-
     fn vacate(&self, thread: Ref<Thread>) {
         thread.occupied.set(false);
         self.occupied.remove(thread);
@@ -148,11 +154,11 @@ impl Registry {
 
 extern "C" fn on_exit(round: *mut c_void) {
     let Some(thread) = existing() else { return };
-    let registry = registry();
     if round.addr() == FIRST_ROUND {
         // The host's destructors may still want this thread's last error.
-        return registry.call_at_exit(SECOND_ROUND);
+        return call_at_exit(SECOND_ROUND);
     }
+    let registry = registry();
     tls::THREAD.set(0);
     tls::FAST_SLOT.set(0);
     // SAFETY: this thread started it in `admit`.

@@ -1,8 +1,8 @@
 //! Delivers a failure: to the thread's record, to the host's handler, and to stderr if asked.
 
 use super::{current, existing};
-use crate::base::{Address, Escaped, Text};
-use crate::error::{Failure, Record, Trace};
+use crate::base::{Address, Escaped, Ref, Text, library_heap};
+use crate::error::{Call, Error, Failure, Identity, Record, Trace};
 use crate::sys::lock::{Lock, Rank, RawLock};
 use crate::sys::{process, tls};
 use std::ffi::CStr;
@@ -115,13 +115,30 @@ fn publish(failure: &Failure, was_allocating: bool) {
     });
 }
 
-/// Tells of a failure inside a call that goes on, and so leaves the record alone.
+/// Tells of a failure to give memory back, inside a call that goes on and so leaves the record alone.
 #[cold]
-pub fn announce(failure: &Failure) {
+pub fn announce(pool: Option<Identity>, error: &Error) {
+    let failure =
+        &Failure { call: Call::named("automatic trim"), pool, error: *error, usage: None };
     if PRINTING.load(Relaxed) {
         print_message(failure);
     }
-    call_handler(failure);
+    if HAS_HANDLER.load(Relaxed) {
+        let saved = save_record();
+        call_handler(failure);
+        if let Some(saved) = saved {
+            with_record(|record| record.restore(&saved));
+            // SAFETY: the copy made above.
+            unsafe { library_heap::delete(saved) };
+        }
+    }
+}
+
+/// A function of its own, so that the copy is off the stack while the handler runs.
+#[inline(never)]
+fn save_record() -> Option<Ref<Record>> {
+    current()?;
+    with_record(|record| library_heap::put(record.clone()).ok())?
 }
 
 fn call_handler(failure: &Failure) {

@@ -10,7 +10,8 @@ pub const FAST_SLOT: Word<0> = Word;
 pub const THREAD: Word<1> = Word;
 /// The code of the last failure, kept here when there was no memory for a record.
 pub const UNRECORDED_CODE: Word<2> = Word;
-pub const IN_CALLBACK: Word<3> = Word;
+/// Names the pool whose memory this thread has in transit, or the innermost of several.
+pub const IN_TRANSIT: Word<3> = Word;
 pub const IN_ERROR_HANDLER: Word<4> = Word;
 pub const IN_PRESSURE_CALLBACK: Word<5> = Word;
 /// A bit for the rank of each lock held. Debug builds only.
