@@ -1,0 +1,56 @@
+// The library loaded and unloaded while the program runs.
+#include <dlfcn.h>
+
+#include "support/fixtures.h"
+
+static void *library;
+static pool_t *pool;
+static sem_t is_loaded;
+
+static void use_library(void *unused) {
+  (void)unused;
+  CHECK_EQ(SYMBOL(library, exception_get_code)(), POOL_SUCCESS);
+  void *block = BLOCK(SYMBOL(library, pool_malloc)(pool, 64));
+  CHECK_OK(SYMBOL(library, pool_free)(pool, block));
+  CHECK_EQ(SYMBOL(library, pool_free)(pool, block), POOL_ERROR_DOUBLE_FREE);
+  CHECK_CONTAINS(SYMBOL(library, exception_get_what)(), "already free");
+}
+
+static void load(void) {
+  library = load_fresh_library();
+  CHECK_OK(SYMBOL(library, pool_create)(NULL, NULL, &pool));
+}
+
+static void *use_once_loaded(void *unused) {
+  sem_wait(&is_loaded);
+  use_library(NULL);
+  return unused;
+}
+
+TEST(serves_threads_that_are_older_and_younger_than_it) {
+  sem_init(&is_loaded, 0, 0);
+  pthread_t older;
+  CHECK_EQ(pthread_create(&older, NULL, use_once_loaded, NULL), 0);
+  load();
+  sem_post(&is_loaded);
+  CHECK_EQ(pthread_join(older, NULL), 0);
+  on_new_thread(use_library, NULL);
+  use_library(NULL);
+}
+
+TEST(binds_to_itself_though_the_host_has_the_same_names) {
+  load();
+  use_library(NULL);
+  CHECK_EQ(exception_get_code(), POOL_SUCCESS);
+  CHECK_FAILS(pool_free(NULL, SYMBOL(library, pool_malloc)(pool, 64)), POOL_ERROR_INVALID_POINTER);
+}
+
+static void use_linked_library(void *unused) { check_sound(new_pool(unused)); }
+
+TEST(threads_may_exit_and_the_process_fork_after_dlclose) {
+  load();
+  sleeper_t *user = run_then_sleep(use_library, NULL);
+  CHECK_EQ(dlclose(library), 0);
+  finish(user);
+  in_child(use_linked_library, NULL);
+}

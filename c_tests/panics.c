@@ -1,0 +1,177 @@
+// Every export catches panics. Only the build with test hooks can be made to panic.
+#include <dlfcn.h>
+
+#include "support/fixtures.h"
+
+// Makes this thread's nth panic point panic, and returns what was left of the previous countdown.
+static size_t (*arm_panic)(size_t nth);
+
+static void require_hook(void) {
+  arm_panic = (size_t (*)(size_t))dlsym(RTLD_DEFAULT, "pool_test_arm_panic");
+  if (!arm_panic) skip("This build has no test hooks.");
+}
+
+// What each call below starts from.
+static mock_t *mock;
+static provider_t *fixed;
+static pool_t *pool;
+static void *small, *large, *outsized, *parked, *direct, *out;
+static char buffer[64 * KIB];
+
+static void set_the_scene(void) {
+  mock = new_mock(.commit = true, .purge = true, .copy = true, .fill = true, .capacity = 64 * MIB);
+  fixed = new_fixed(buffer, sizeof buffer);
+  pool = new_pool(mock->provider, .chunk_size = 4 * MIB);
+  small = BLOCK(pool_malloc(pool, 48));
+  large = BLOCK(pool_malloc(pool, MIB));
+  outsized = BLOCK(pool_malloc(pool, 8 * MIB));
+  parked = allocate_many(pool, 1000, 1024).at[0];
+  free_all(pool, allocate_many(pool, 100, 5000));
+  CHECK_OK(provider_alloc(fixed, 64, 0, &direct));
+  exception_clear();
+}
+
+static void use_everything(void *pool_survives) {
+  if (pool_survives) {
+    check_sound(pool);
+    CHECK_OK(pool_trim(pool, 0));
+    CHECK_OK(pool_destroy(pool));
+  }
+  pool_t *other = new_pool(NULL);
+  CHECK_OK(pool_free(NULL, BLOCK(pool_malloc(other, 48))));
+  CHECK_OK(pool_destroy(other));
+  CHECK_OK(provider_destroy(new_mock()->provider));
+  exception_set_handler(NULL, NULL);
+}
+
+// Pauses the countdown to ask, since asking passes a panic point too.
+static pool_result_t code_of(const void *block) {
+  if (block) return POOL_SUCCESS;
+  size_t left = arm_panic(0);
+  pool_result_t code = exception_get_code();
+  arm_panic(left);
+  return code;
+}
+
+// Panics at each point that `call` passes, in turn.
+static void check_panics(const char *name, pool_result_t (*call)(void), bool pool_survives) {
+  require_hook();
+  take_stderr();
+  for (size_t nth = 1;; nth++) {
+    note("panic point %zu", nth);
+    set_the_scene();
+    arm_panic(nth);
+    pool_result_t result = call();
+    if (arm_panic(0) != 0) {
+      CHECK_NE(result, POOL_ERROR_PANIC);
+      CHECK_GT(nth, 1);
+      return;
+    }
+    CHECK_EQ(result, POOL_ERROR_PANIC);
+    CHECK_EQ(exception_get_code(), POOL_ERROR_PANIC);
+    CHECK_EQ(strncmp(exception_get_what(), name, strcspn(name, "(")), 0);
+    CHECK_CONTAINS(exception_get_what(), "test panic");
+    on_new_thread(use_everything, pool_survives ? &pool : NULL);
+    use_everything(NULL);
+    CHECK_TEXT(take_stderr(), "");
+  }
+}
+
+#define PANIC_TEST(name, call, result, pool_survives)       \
+  static pool_result_t call_##name(void) { return result; } \
+  TEST(name) { check_panics(#call, call_##name, pool_survives); }
+#define RETURNING_CODE(name, call) PANIC_TEST(name, call, call, true)
+#define RETURNING_BLOCK(name, call) PANIC_TEST(name, call, code_of(call), true)
+
+RETURNING_BLOCK(in_malloc_of_a_new_class, pool_malloc(pool, 200))
+RETURNING_BLOCK(in_malloc_of_a_new_chunk, pool_malloc(pool, 16 * MIB))
+RETURNING_BLOCK(in_malloc_that_fails, pool_malloc(pool, GIB))
+RETURNING_BLOCK(in_calloc, pool_calloc(pool, 2, 200))
+RETURNING_BLOCK(in_aligned_malloc, pool_aligned_malloc(pool, 200, MIB))
+RETURNING_BLOCK(in_realloc_that_moves, pool_realloc(pool, large, 6 * MIB))
+RETURNING_BLOCK(in_realloc_that_shrinks, pool_realloc(NULL, large, MIB / 2))
+RETURNING_CODE(in_free_of_a_small_block, pool_free(NULL, small))
+RETURNING_CODE(in_free_into_a_full_slab, pool_free(NULL, parked))
+RETURNING_CODE(in_free_of_a_large_block, pool_free(pool, large))
+RETURNING_CODE(in_free_of_an_outsized_block, pool_free(pool, outsized))
+RETURNING_CODE(in_a_bad_free, pool_free(pool, &out))
+RETURNING_CODE(in_usable_size, pool_get_usable_size(pool, large, &(size_t){0}))
+RETURNING_CODE(in_block_info, pool_get_block_info(small, &(pool_block_info_t){.struct_size = 8}))
+RETURNING_CODE(in_stats, pool_get_stats(pool, &(pool_stats_t){.struct_size = 8}))
+RETURNING_CODE(in_trim, pool_trim(pool, 0))
+RETURNING_CODE(in_reset, pool_reset(pool))
+RETURNING_CODE(in_set_limit, pool_set_limit(pool, GIB))
+RETURNING_CODE(in_get_provider, pool_get_provider(pool, (provider_t **)&out))
+RETURNING_CODE(in_get_metadata_provider, pool_get_metadata_provider(pool, (provider_t **)&out))
+RETURNING_CODE(in_last_allocation_error, pool_get_last_allocation_error(pool))
+RETURNING_CODE(in_pool_create, pool_create(mock->provider, NULL, (pool_t **)&out))
+RETURNING_CODE(in_create_os, provider_create_os(NULL, (provider_t **)&out))
+RETURNING_CODE(in_create_fixed, provider_create_fixed(buffer, 64, NULL, (provider_t **)&out))
+RETURNING_CODE(in_create,
+               provider_create((provider_ops_t[]){mock_ops(mock)}, mock, (provider_t **)&out))
+RETURNING_CODE(in_provider_alloc, provider_alloc(fixed, 64, 0, &out))
+RETURNING_CODE(in_provider_free, provider_free(fixed, direct, 64))
+RETURNING_CODE(in_provider_destroy, provider_destroy(fixed))
+RETURNING_CODE(in_native_error, provider_get_last_native_error(fixed, NULL, NULL))
+RETURNING_CODE(in_get_info, exception_get_info(&(exception_info_t){.struct_size = 8}))
+// Nobody can tell how far it got, so the pool is not used again.
+PANIC_TEST(in_pool_destroy, pool_destroy(pool), pool_destroy(pool), false)
+
+#define CHECK_CAUGHT(check)                           \
+  do {                                                \
+    exception_clear();                                \
+    arm_panic(1);                                     \
+    check;                                            \
+    CHECK_EQ(arm_panic(0), 0);                        \
+    CHECK_EQ(exception_get_code(), POOL_ERROR_PANIC); \
+  } while (0)
+
+TEST(in_calls_that_return_no_code) {
+  require_hook();
+  set_the_scene();
+  take_stderr();
+  CHECK_CAUGHT(CHECK_EQ(pool_good_size(pool, 8), 0));
+  CHECK_CAUGHT(CHECK_EQ(provider_get_last_failed(), NULL));
+  CHECK_CAUGHT(CHECK(exception_get_what()));
+  CHECK_CAUGHT(CHECK(exception_get_what_with_backtrace()));
+  CHECK_CAUGHT(exception_get_code());
+  CHECK_CAUGHT(exception_copy_what(buffer, sizeof buffer));
+  CHECK_CAUGHT(exception_clear());
+  CHECK_CAUGHT(exception_set_handler(NULL, NULL));
+  CHECK_TEXT(take_stderr(), "");
+}
+
+TEST(has_its_own_message_and_stack_and_reaches_the_handler) {
+  require_hook();
+  pool = new_pool(NULL);
+  heard_t *heard = listen_for_failures();
+  FOR_EACH(nth, 1, 2) {
+    arm_panic(nth);
+    CHECK_NO_BLOCK(pool_malloc(pool, MIB), POOL_ERROR_PANIC);
+    CHECK_EQ(errno, ENOMEM);
+    CHECK_EQ(heard->count, nth);
+    CHECK_CONTAINS(heard->last.what, "test panic");
+    CHECK_CONTAINS(heard->last.what, "hooks.rs:");
+    CHECK_EQ(pool_get_last_allocation_error(pool), POOL_ERROR_PANIC);
+    // Those frames have been unwound by the time that the panic is caught.
+    CHECK_CONTAINS(exception_get_what_with_backtrace(), "panic_point");
+    CHECK_CONTAINS(exception_get_what_with_backtrace(), __func__);
+  }
+}
+
+TEST(while_reporting_another_failure) {
+  require_hook();
+  heard_t *heard = listen_for_failures();
+  take_stderr();
+  size_t nth = 1;
+  for (;; nth++) {
+    arm_panic(nth);
+    pool_result_t result = pool_trim(NULL, 0);
+    if (arm_panic(0) != 0) break;
+    CHECK_EQ(result, POOL_ERROR_PANIC);
+    CHECK_EQ(exception_get_code(), POOL_ERROR_PANIC);
+    CHECK_EQ(heard->count, nth);
+  }
+  CHECK_GT(nth, 2);
+  CHECK_TEXT(take_stderr(), "");
+}
