@@ -32,20 +32,89 @@
 #define POOL_VERSION_PATCH 0
 #define POOL_VERSION "0.1.0"
 
-// The CPU can read and write the memory. Without this, libpool never does.
+// For callbacks: the CPU can read and write the memory. Without this, libpool never does.
 #define PROVIDER_FLAG_HOST_ACCESSIBLE 1
 
-// Memory fresh from alloc reads as zero, so pool_calloc need not clear it.
+// For callbacks: memory fresh from alloc reads as zero, so pool_calloc need not clear it.
 #define PROVIDER_FLAG_ZEROED 2
 
 // A fork does not copy the memory. In the child, the provider and its pools give INVALID_STATE.
 #define PROVIDER_FLAG_SHARED 4
 
-// Every block must be an alloc of its own, and goes back to the provider when it is freed.
+// Every block is an allocation of its own, and goes back to the provider when it is freed.
 #define PROVIDER_FLAG_CHUNK_PER_BLOCK 8
 
 // For a fixed buffer: libpool must never read or write it.
 #define PROVIDER_FLAG_NO_HOST_ACCESS 16
+
+// For OS memory: lock it in RAM.
+#define PROVIDER_FLAG_LOCKED 32
+
+// For OS memory: fault its pages in when a pool takes it, rather than at their first use.
+#define PROVIDER_FLAG_PREFAULTED 64
+
+// For a file: map it privately, so that writes never reach it.
+#define PROVIDER_FLAG_PRIVATE 128
+
+// For a DAX file or device: map it with MAP_SYNC, so that flushed CPU caches mean durable bytes.
+#define PROVIDER_FLAG_SYNC 256
+
+// For a file or a shared memory name: use it even if it has contents, which are then lost.
+#define PROVIDER_FLAG_OVERWRITE 512
+
+// For the TRIX NPU: physically contiguous memory, rather than memory behind its IOMMU.
+#define PROVIDER_FLAG_CONTIGUOUS 1024
+
+// Pages go where the thread that first touches them has its policy put them.
+#define PROVIDER_NUMA_DEFAULT 0
+
+// Pages are on the given nodes and no others.
+#define PROVIDER_NUMA_BIND 1
+
+// Pages are on the given nodes while those have room.
+#define PROVIDER_NUMA_PREFERRED 2
+
+// Pages are dealt out in turn to the given nodes or, if none is given, to all.
+#define PROVIDER_NUMA_INTERLEAVE 3
+
+// Transparent huge pages once a pool has outgrown its first chunk, if the kernel has them.
+#define PROVIDER_HUGE_PAGES_AUTO 0
+
+// Transparent huge pages from the start.
+#define PROVIDER_HUGE_PAGES_TRANSPARENT 1
+
+// No huge pages.
+#define PROVIDER_HUGE_PAGES_NONE 2
+
+// Pages from the kernel's hugetlb reserve. The child of a fork cannot use the provider.
+#define PROVIDER_HUGE_PAGES_HUGETLB 3
+
+// A provider's alloc.
+#define PROVIDER_CALL_ALLOC 1
+
+// A provider's free. The memory is freed even when the call is made to fail.
+#define PROVIDER_CALL_FREE 2
+
+// A provider's commit, if it has one.
+#define PROVIDER_CALL_COMMIT 4
+
+// A provider's purge, if it has one.
+#define PROVIDER_CALL_PURGE 8
+
+// A provider's copy, which is called only if the memory is not host-accessible.
+#define PROVIDER_CALL_COPY 16
+
+// A provider's fill, which is called only if the memory is not host-accessible.
+#define PROVIDER_CALL_FILL 32
+
+// The CPU reads the block.
+#define POOL_ACCESS_READ 1
+
+// The CPU writes the block. Both may be given.
+#define POOL_ACCESS_WRITE 2
+
+// For pool_open_block: map the block so that writing to it faults.
+#define POOL_OPEN_READ_ONLY 1
 
 // Cuts a provider's memory into blocks, for any number of threads.
 typedef struct pool_t pool_t;
@@ -83,6 +152,18 @@ typedef struct provider_os_options_t {
   size_t struct_size;
   // For messages. NULL means "os".
   const char *name;
+  // PROVIDER_FLAG_LOCKED, PROVIDER_FLAG_PREFAULTED, both or neither.
+  uint64_t flags;
+  // A PROVIDER_NUMA_ value.
+  uint32_t numa_policy;
+  // A PROVIDER_HUGE_PAGES_ value.
+  uint32_t huge_pages;
+  // The numbers of the nodes that the policy applies to.
+  const uint32_t *numa_nodes;
+  // How many there are.
+  size_t numa_node_count;
+  // For PROVIDER_HUGE_PAGES_HUGETLB. 0 means the kernel's default size.
+  size_t huge_page_size;
 } provider_os_options_t;
 
 // Options of provider_create_fixed.
@@ -97,6 +178,32 @@ typedef struct provider_fixed_options_t {
   size_t min_alignment;
 } provider_fixed_options_t;
 
+// Options of provider_create_file, provider_create_file_fd and provider_create_shared_memory.
+typedef struct provider_file_options_t {
+  // Set to sizeof(provider_file_options_t).
+  size_t struct_size;
+  // For messages. NULL means "file" or "shared memory".
+  const char *name;
+  // PROVIDER_FLAG_OVERWRITE and, for a file, one of PROVIDER_FLAG_PRIVATE and PROVIDER_FLAG_SYNC.
+  // PROVIDER_FLAG_SHARED says what is so by default.
+  uint64_t flags;
+  // The most of the file to use. 0 lets it grow while there is room.
+  size_t size;
+} provider_file_options_t;
+
+// Options of provider_create_dma_heap, provider_create_udmabuf and provider_create_trix.
+typedef struct provider_dma_options_t {
+  // Set to sizeof(provider_dma_options_t).
+  size_t struct_size;
+  // For messages. NULL means "dma-heap", "udmabuf" or "trix".
+  const char *name;
+  // PROVIDER_FLAG_CHUNK_PER_BLOCK gives each block a dma-buf of its own, at offset 0. The TRIX
+  // NPU also takes PROVIDER_FLAG_CONTIGUOUS.
+  uint64_t flags;
+  // The device's path, or a heap's name. NULL means "system", "/dev/udmabuf" or "/dev/triv2-0".
+  const char *device;
+} provider_dma_options_t;
+
 // Where a callback that fails says why. It arrives zeroed.
 typedef struct pool_native_error_t {
   // An errno, a driver's code, or any number that the caller understands.
@@ -106,7 +213,8 @@ typedef struct pool_native_error_t {
 } pool_native_error_t;
 
 // A kind of memory, as callbacks. Each gets the user pointer given to provider_create. One that
-// fails fills in *error and returns POOL_ERROR_OUT_OF_MEMORY or POOL_ERROR_PROVIDER_SPECIFIC.
+// fails fills in *error and returns POOL_ERROR_OUT_OF_MEMORY, POOL_ERROR_PROVIDER_SPECIFIC or
+// PROVIDER_ERROR_FATAL.
 typedef struct provider_ops_t {
   // Set to sizeof(provider_ops_t).
   size_t struct_size;
@@ -156,6 +264,35 @@ typedef struct provider_ops_t {
                         size_t size,
                         struct pool_native_error_t *error);
 } provider_ops_t;
+
+// Options of provider_create_fallback and provider_create_from_pool.
+typedef struct provider_options_t {
+  // Set to sizeof(provider_options_t).
+  size_t struct_size;
+  // For messages. NULL means "fallback" or "pool".
+  const char *name;
+} provider_options_t;
+
+// Options of provider_create_faulty.
+typedef struct provider_faulty_options_t {
+  // Set to sizeof(provider_faulty_options_t).
+  size_t struct_size;
+  // For messages. NULL means "faulty".
+  const char *name;
+  // The PROVIDER_CALL_ kinds of call that are counted, and can fail. 0 means all.
+  uint64_t calls;
+  // Which of them is the first to fail, counting from 1. 0 means the first.
+  size_t fail_at;
+  // How many fail in a row. 0 means all from there on. A pool asks again after a refusal, so it
+  // takes more than one to fail an allocation.
+  size_t fail_count;
+  // POOL_ERROR_OUT_OF_MEMORY, which 0 means, POOL_ERROR_PROVIDER_SPECIFIC or PROVIDER_ERROR_FATAL.
+  pool_result_t result;
+  // The native code to report.
+  int32_t native_code;
+  // The native text to report. NULL means "injected failure".
+  const char *message;
+} provider_faulty_options_t;
 
 // The last chance of an allocation of size bytes that is about to fail with reason. It may free
 // blocks, trim other pools or raise the limit. It is asked again each time that it returns true
@@ -218,6 +355,12 @@ typedef struct pool_block_info_t {
   size_t chunk_size;
 } pool_block_info_t;
 
+// Says where a block is in a descriptor. It has no pointers, and carries its own version.
+typedef struct pool_handle_t {
+  // Send them as they are.
+  uint8_t bytes[64];
+} pool_handle_t;
+
 // The call did what was asked.
 #define POOL_SUCCESS 0
 
@@ -248,10 +391,10 @@ typedef struct pool_block_info_t {
 // The object cannot be used now, such as a pool of shared memory in the child of a fork.
 #define POOL_ERROR_INVALID_STATE 9
 
-// Reading or writing a file failed.
+// A system call on a file or a descriptor failed.
 #define POOL_ERROR_IO 10
 
-// A file's contents are not what its format requires.
+// A file's contents, or a handle's, are not what the format requires.
 #define POOL_ERROR_INVALID_FORMAT 11
 
 // A callback other than a provider's reported a failure.
@@ -259,6 +402,11 @@ typedef struct pool_block_info_t {
 
 // A bug in libpool, caught before it could reach the caller.
 #define POOL_ERROR_PANIC 13
+
+// What a provider's callback returns when all its memory is dead, as after a lost device. Callers
+// get POOL_ERROR_PROVIDER_SPECIFIC, and so does every later allocation from its pools. Those can
+// still be freed to, trimmed and destroyed.
+#define PROVIDER_ERROR_FATAL 256
 
 #ifdef __cplusplus
 extern "C" {
@@ -324,20 +472,9 @@ pool_result_t provider_get_last_native_error(const struct provider_t *provider,
                                              const char **message,
                                              int32_t *code);
 
-// Creates a provider of ordinary private memory from the kernel.
-pool_result_t provider_create_os(const struct provider_os_options_t *options,
-                                 struct provider_t **out);
-
-// Creates a provider that hands out the size bytes at memory, which may have any alignment and may
-// be a block of another pool. None of them is used for bookkeeping. The buffer must last until the
-// provider and its pools are destroyed, and is not freed then.
-pool_result_t provider_create_fixed(void *memory,
-                                    size_t size,
-                                    const struct provider_fixed_options_t *options,
-                                    struct provider_t **out);
-
 // Ends the handle, and frees what provider_alloc gave and provider_free has not taken back. The
-// provider itself lasts until its pools are gone, so they may be destroyed before or after it.
+// provider itself lasts until its pools, and providers made from it, are gone, so they may be
+// destroyed before or after it.
 pool_result_t provider_destroy(struct provider_t *provider);
 
 // Takes size usable bytes straight from a provider, for an allocator of the caller's own. An
@@ -352,10 +489,98 @@ pool_result_t provider_free(struct provider_t *provider,
                             void *ptr,
                             size_t size);
 
+// As pool_get_descriptor, for an address in what provider_alloc gave.
+pool_result_t provider_get_descriptor(const struct provider_t *provider,
+                                      const void *ptr,
+                                      int *fd,
+                                      uint64_t *offset);
+
+// Creates a provider of private memory from the kernel. A NUMA node or a page size that does not
+// exist fails here. Too few huge pages, or too little lockable memory, fails the allocation that
+// needed more.
+pool_result_t provider_create_os(const struct provider_os_options_t *options,
+                                 struct provider_t **out);
+
+// Creates a provider that hands out the size bytes at memory, which may have any alignment and may
+// be a block of another pool. None of them is used for bookkeeping. The buffer must last until the
+// provider and its pools are destroyed, and is not freed then.
+pool_result_t provider_create_fixed(void *memory,
+                                    size_t size,
+                                    const struct provider_fixed_options_t *options,
+                                    struct provider_t **out);
+
+// Creates a provider that maps a file or a DAX device. A file that does not exist is created, for
+// its owner only, and is never removed. It grows as blocks need it; a full disk is OUT_OF_MEMORY
+// with ENOSPC, and pool_trim gives disk space back. pool_destroy leaves the contents in the file.
+//
+// A file that has contents is refused, unless PROVIDER_FLAG_OVERWRITE gives them up or
+// PROVIDER_FLAG_PRIVATE leaves them alone, in which case the file does not grow.
+pool_result_t provider_create_file(const char *path,
+                                   const struct provider_file_options_t *options,
+                                   struct provider_t **out);
+
+// As provider_create_file, for a file that is open. The caller may close fd at any time.
+pool_result_t provider_create_file_fd(int fd,
+                                      const struct provider_file_options_t *options,
+                                      struct provider_t **out);
+
+// Creates a provider of memory that other processes can map: the POSIX shared memory object
+// posix_name, or a memfd if that is NULL. An object that has contents is refused as a file would
+// be. One that this call creates is unlinked when the provider is gone.
+pool_result_t provider_create_shared_memory(const char *posix_name,
+                                            const struct provider_file_options_t *options,
+                                            struct provider_t **out);
+
+// Creates a provider of dma-bufs from a heap in /dev/dma_heap. pool_get_descriptor gives a block's
+// dma-buf, and the CPU may touch a block between pool_begin_cpu_access and pool_end_cpu_access.
+pool_result_t provider_create_dma_heap(const struct provider_dma_options_t *options,
+                                       struct provider_t **out);
+
+// As provider_create_dma_heap, with dma-bufs made from ordinary pages. The kernel caps each, and so
+// each block, at 64 MiB by default.
+pool_result_t provider_create_udmabuf(const struct provider_dma_options_t *options,
+                                      struct provider_t **out);
+
+// As provider_create_dma_heap, with dma-bufs from Samsung's TRIX NPU. This provider has been tested
+// only against a mock of the driver.
+pool_result_t provider_create_trix(const struct provider_dma_options_t *options,
+                                   struct provider_t **out);
+
 // Creates a provider from the caller's callbacks.
 pool_result_t provider_create(const struct provider_ops_t *ops,
                               void *user,
                               struct provider_t **out);
+
+// Does what a callback's PROVIDER_ERROR_FATAL does, for a loss that the program learnt of some other
+// way. It works on any provider but the default one. Only a provider's first fatal error is kept.
+pool_result_t provider_set_fatal_error(struct provider_t *provider,
+                                       int32_t native_code,
+                                       const char *message);
+
+// Creates a provider that asks each of count links in turn, up to 8, and moves on only when a link
+// has nothing that would do. If all fail, the message tells of each, and the codes are the last
+// one's. The CPU may touch its memory only if it may touch every link's.
+pool_result_t provider_create_fallback(struct provider_t *const *links,
+                                       size_t count,
+                                       const struct provider_options_t *options,
+                                       struct provider_t **out);
+
+// Creates a provider whose memory is blocks of parent, so that its pools live within the parent's
+// limit as well as their own. They take little at a time, and the parent's errors keep their codes.
+// While they hold any of its memory, destroying or resetting the parent is INVALID_STATE.
+pool_result_t provider_create_from_pool(struct pool_t *parent,
+                                        const struct provider_options_t *options,
+                                        struct provider_t **out);
+
+// Creates a provider that is inner, or OS memory if that is NULL, but for calls that fail on cue.
+// It is for testing how a program copes.
+pool_result_t provider_create_faulty(struct provider_t *inner,
+                                     const struct provider_faulty_options_t *options,
+                                     struct provider_t **out);
+
+// How many counted calls a provider from provider_create_faulty has had. A test that tries each
+// fail_at in turn is done when this stays below it.
+pool_result_t provider_get_faulty_calls(const struct provider_t *provider, size_t *count);
 
 // Creates a pool on provider, or on OS memory if that is NULL. It takes nothing from the provider
 // until its first allocation.
@@ -428,6 +653,45 @@ size_t pool_good_size(const struct pool_t *pool, size_t size);
 
 // Describes the innermost live block, of any pool, that has ptr anywhere inside it.
 pool_result_t pool_get_block_info(const void *ptr, struct pool_block_info_t *info);
+
+// The dma-buf, shared file or shared memory behind ptr, which may be anywhere in a live block, and
+// ptr's offset in it. The descriptor is borrowed while the block is live: do not close it.
+// Other memory is NOT_SUPPORTED.
+pool_result_t pool_get_descriptor(const void *ptr, int *fd, uint64_t *offset);
+
+// Lets the CPU read or write the dma-buf that holds ptr, a live or an opened block, until
+// pool_end_cpu_access. It waits for the device and syncs caches. On other host memory it does
+// nothing, so code need not know which it has.
+pool_result_t pool_begin_cpu_access(const void *ptr, uint32_t access);
+
+// Ends what pool_begin_cpu_access began. access must be the same.
+pool_result_t pool_end_cpu_access(const void *ptr, uint32_t access);
+
+// Gives what another process needs to open a live block of shared memory, of a shared file or of a
+// dma-buf: a new descriptor, which the caller sends (with SCM_RIGHTS, say) and closes, and a handle.
+// fd may be NULL, for a receiver that has a block of the same chunk open.
+//
+// The descriptor reaches all of the file or dma-buf, not just the block. Keep the block live while
+// it is in use there; destroying the pool or exiting leaves its contents as they are.
+pool_result_t pool_export_block(const void *ptr,
+                                int *fd,
+                                struct pool_handle_t *handle);
+
+// Maps an exported block, and gives its address and, unless size is NULL, its usable size.
+// handle_size is how many bytes of the handle arrived. A handle that is short or damaged, or does
+// not go with fd, is INVALID_FORMAT. The caller may close fd at once.
+//
+// Blocks of one chunk that are opened with the same flags share one mapping. While one of them is
+// open, fd may be -1, which saves a system call.
+pool_result_t pool_open_block(int fd,
+                              const void *handle,
+                              size_t handle_size,
+                              uint64_t flags,
+                              void **ptr,
+                              size_t *size);
+
+// Undoes one pool_open_block. The chunk is unmapped with its last block. A NULL ptr succeeds.
+pool_result_t pool_close_block(const void *ptr);
 
 #ifdef __cplusplus
 }  // extern "C"

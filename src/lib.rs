@@ -17,4 +17,6 @@ mod provider;
 
 mod pool;
 
+mod share;
+
 mod ffi;

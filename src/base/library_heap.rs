@@ -2,7 +2,7 @@
 
 use super::{Address, Heap, HeapFull, KIB, Range, Ref};
 use crate::sys::lock::{Lock, Rank, RawLock};
-use crate::sys::memory;
+use crate::sys::{self, memory};
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -16,12 +16,12 @@ unsafe impl Sync for Reserve {}
 static RESERVE: Reserve = Reserve(UnsafeCell::new([0; 512 * KIB]));
 static RESERVE_TAKEN: AtomicBool = AtomicBool::new(false);
 
-pub fn map_segment(len: usize) -> nix::Result<Range> {
+pub fn map_segment(len: usize) -> sys::Result<Range> {
     memory::map(len).map(|start| Range { start: Address(start), len })
 }
 
 /// Runs `work`, again with more memory whenever it finds the heap full.
-pub fn grow_for<T>(mut work: impl FnMut(&mut Heap) -> Result<T, HeapFull>) -> nix::Result<T> {
+pub fn grow_for<T>(mut work: impl FnMut(&mut Heap) -> Result<T, HeapFull>) -> sys::Result<T> {
     let mut heap = HEAP.lock();
     loop {
         if let Ok(done) = work(&mut heap) {
@@ -42,7 +42,7 @@ pub fn with<T>(work: impl FnOnce(&mut Heap) -> T) -> T {
 }
 
 #[inline]
-pub fn put<T>(record: T) -> nix::Result<Ref<T>> {
+pub fn put<T>(record: T) -> sys::Result<Ref<T>> {
     let place = grow_for(Heap::reserve::<T>)?;
     // SAFETY: fresh room for a `T`.
     unsafe {

@@ -9,6 +9,7 @@ pub mod library_heap;
 mod list;
 mod ranges;
 mod record;
+mod table;
 mod text;
 mod tree;
 
@@ -17,6 +18,7 @@ pub use heap::{Heap, HeapFull, Kind, LINE};
 pub use list::{List, ListLinks, Listed};
 pub use ranges::{Ranges, Search, Span};
 pub use record::Ref;
+pub use table::Table;
 pub use text::{Bytes, Cursor, Escaped, Text};
 pub use tree::{Order, Tree, TreeLinks};
 

@@ -1,5 +1,6 @@
 //! Bounded text, and how numbers and other people's text appear in messages.
 
+use std::ffi::CStr;
 use std::fmt::{self, Write};
 
 /// Writes a C string into a buffer, dropping what does not fit.
@@ -57,8 +58,37 @@ impl<const N: usize> Text<N> {
         let _ = write!(Cursor::new(&mut self.0), "{content}");
     }
 
+    pub fn joined(parts: &[&[u8]]) -> Self {
+        let mut text = Self::EMPTY;
+        let mut cursor = Cursor::new(&mut text.0);
+        let _ = parts.iter().try_for_each(|part| cursor.push(part));
+        text
+    }
+
+    pub fn append(&mut self, content: impl fmt::Display) {
+        let len = self.bytes().len();
+        let _ = write!(Cursor::new(&mut self.0[len..]), "{content}");
+    }
+
+    /// At most `len` bytes of a text that was formatted, ending in dots if that is not all.
+    pub fn start(&self, len: usize) -> impl fmt::Display {
+        let whole = str::from_utf8(self.bytes()).unwrap_or_default();
+        let kept = if whole.len() > len {
+            &whole[..whole.floor_char_boundary(len.saturating_sub(3))]
+        } else {
+            whole
+        };
+        fmt::from_fn(move |f| {
+            write!(f, "{kept}{}", if kept.len() < whole.len() { "..." } else { "" })
+        })
+    }
+
+    pub fn as_c_str(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
+    }
+
     pub fn bytes(&self) -> &[u8] {
-        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+        self.as_c_str().to_bytes()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -14,10 +14,18 @@ pub enum Code {
     InvalidPointer = 7,
     DoubleFree = 8,
     InvalidState = 9,
+    Io = 10,
+    InvalidFormat = 11,
     Panic = 13,
 }
 
 impl Code {
+    /// Whether `errno` means that something has run out.
+    pub fn is_exhaustion(errno: Errno) -> bool {
+        use Errno::{EDQUOT, EFBIG, EMFILE, ENFILE, ENOMEM, ENOSPC};
+        matches!(errno, ENOMEM | ENOSPC | EDQUOT | EFBIG | EMFILE | ENFILE)
+    }
+
     /// What a failed allocation leaves in `errno`.
     pub fn errno(self) -> Errno {
         match self {

@@ -24,7 +24,12 @@ impl Identity {
 /// Its name in quotes, or else its handle.
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.name.is_empty() { self.handle.fmt(f) } else { write!(f, "{:#}", self.name) }
+        if self.name.is_empty() {
+            return self.handle.fmt(f);
+        }
+        // Escapes could make a name long enough to crowd the cause out of the message.
+        let quoted = Text::<128>::format(format_args!("{:#}", self.name));
+        write!(f, "{}{}", quoted.start(120), if quoted.bytes().len() > 120 { "\"" } else { "" })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::{Code, Identity};
 use crate::base::{Bytes, Text};
+use crate::sys::SystemError;
 use nix::errno::Errno;
 use std::fmt;
 
@@ -9,29 +10,70 @@ use std::fmt;
 pub struct NativeError {
     pub result: Code,
     pub code: i32,
-    pub message: Text<253>,
+    pub message: Text<{ Self::MAX_MESSAGE + 1 }>,
     /// Whether `message` already says what `code` is.
     pub names_code: bool,
+    /// Whether all the provider's memory is dead from now on.
+    pub is_fatal: bool,
 }
 
 impl NativeError {
+    pub const MAX_MESSAGE: usize = 319;
+
     /// A failure with no code from below.
     pub fn new(result: Code, message: impl fmt::Display) -> Self {
-        Self { result, code: 0, message: Text::format(message), names_code: true }
+        Self { result, code: 0, message: Text::format(message), names_code: true, is_fatal: false }
     }
 
-    /// A failure with an errno. `way_out` is empty or starts with punctuation.
-    pub fn system(call: impl fmt::Display, errno: Errno, way_out: &str) -> Self {
+    /// A failure in the host's words.
+    pub fn foreign(result: Code, code: i32, message: &[u8]) -> Self {
+        Self { result, code, message: Text::new(message), names_code: false, is_fatal: false }
+    }
+
+    pub fn with_errno(cause: impl fmt::Display, errno: Errno) -> Self {
         let result =
-            if errno == Errno::ENOMEM { Code::OutOfMemory } else { Code::ProviderSpecific };
+            if Code::is_exhaustion(errno) { Code::OutOfMemory } else { Code::ProviderSpecific };
         let code = errno as i32;
-        Self {
-            code,
-            ..Self::new(result, format_args!("{call}: {} (errno {code}){way_out}", errno.desc()))
-        }
+        Self { code, ..Self::new(result, format_args!("{cause}: {} (errno {code})", errno.desc())) }
+    }
+
+    pub fn with_result(self, result: Code) -> Self {
+        Self { result, ..self }
+    }
+
+    /// Adds the way out.
+    pub fn hint(mut self, way_out: impl fmt::Display) -> Self {
+        self.message.append(format_args!("; {way_out}"));
+        self
+    }
+
+    pub fn hint_if(self, errno: Errno, way_out: &str) -> Self {
+        if self.code == errno as i32 { self.hint(way_out) } else { self }
+    }
+
+    /// Names the file or device that it is about.
+    pub fn about(self, subject: impl fmt::Display) -> Self {
+        Self { message: Text::format(format_args!("{subject}: {}", self.message)), ..self }
+    }
+
+    /// Makes `errno` mean that this memory cannot do what was asked, and is none the worse.
+    pub fn declined_if(self, errno: Errno) -> Self {
+        if self.code == errno as i32 { self.with_result(Code::NotSupported) } else { self }
+    }
+
+    pub fn is_declined(&self) -> bool {
+        self.result == Code::NotSupported
     }
 }
 
+impl From<SystemError> for NativeError {
+    fn from(SystemError { call, errno }: SystemError) -> Self {
+        Self::with_errno(call.to_bytes().escape_ascii(), errno)
+            .hint_if(Errno::EMFILE, "raise ulimit -n")
+    }
+}
+
+/// The first six are numbered as the bits of `PROVIDER_CALL_`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
     Allocate,
@@ -40,6 +82,9 @@ pub enum Operation {
     Purge,
     Copy,
     Fill,
+    Create,
+    /// The host said so, outside any call.
+    None,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,15 +102,24 @@ impl std::error::Error for Fault {}
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let role = if self.for_metadata { "metadata provider" } else { "provider" };
+        write!(
+            f,
+            "{role} {} failed{}",
+            self.provider,
+            if self.native.is_fatal { " for good" } else { "" }
+        )?;
         let verb = match self.operation {
-            Operation::Allocate => "allocate",
-            Operation::Free => "free",
-            Operation::Commit => "commit",
-            Operation::Purge => "purge",
-            Operation::Copy => "copy",
-            Operation::Fill => "fill",
+            Operation::Allocate => Some("allocate"),
+            Operation::Free => Some("free"),
+            Operation::Commit => Some("commit"),
+            Operation::Purge => Some("purge"),
+            Operation::Copy => Some("copy"),
+            Operation::Fill => Some("fill"),
+            Operation::Create | Operation::None => None,
         };
-        write!(f, "{role} {} failed to {verb} {}", self.provider, Bytes(self.size))?;
+        if let Some(verb) = verb.filter(|_| !self.native.is_fatal) {
+            write!(f, " to {verb} {}", Bytes(self.size))?;
+        }
         if !self.native.message.is_empty() {
             write!(f, ": {}", self.native.message)?;
         }

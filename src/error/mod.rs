@@ -17,6 +17,7 @@ pub use record::Record;
 pub use trace::Trace;
 
 use crate::base::{Address, Bytes, Range, Text};
+use crate::sys::SystemError;
 use nix::errno::Errno;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -43,8 +44,20 @@ pub enum Error {
     LimitExceeded { needed: usize, limit: usize },
     #[error(transparent)]
     Provider(#[from] Fault),
-    #[error("no memory for the library's own bookkeeping: mmap: {} (errno {})", .0.desc(), *.0 as i32)]
-    NoBookkeeping(Errno),
+    #[error("no memory for the library's own bookkeeping: {0}")]
+    NoBookkeeping(SystemError),
+    #[error("{}", NativeError::from(*.0).hint_if(Errno::EACCES, "a read-only descriptor needs POOL_OPEN_READ_ONLY").message)]
+    System(SystemError),
+    #[error("{0}")]
+    InvalidState(&'static str),
+    #[error("some of its memory is from a provider that has failed for good")]
+    Halted,
+    #[error("the handle cannot be used: {0}")]
+    BadHandle(&'static str),
+    #[error(
+        "the address is not that of an open block; pass what pool_open_block gave, once for each open"
+    )]
+    NotOpened,
     #[error("{0}")]
     NotSupported(&'static str),
     #[error(
@@ -75,6 +88,12 @@ pub enum Error {
     Panic(Text<256>),
 }
 
+impl From<SystemError> for Error {
+    fn from(error: SystemError) -> Self {
+        Self::System(error)
+    }
+}
+
 impl Error {
     pub fn code(&self) -> Code {
         match self {
@@ -94,9 +113,15 @@ impl Error {
             | Self::InteriorPointer { .. }
             | Self::VacantPointer
             | Self::FreedPointer(_)
+            | Self::NotOpened
             | Self::UnknownAllocation(_) => Code::InvalidPointer,
             Self::DoubleFree(_) => Code::DoubleFree,
-            Self::Forked => Code::InvalidState,
+            Self::Forked | Self::InvalidState(_) => Code::InvalidState,
+            Self::Halted => Code::ProviderSpecific,
+            Self::BadHandle(_) => Code::InvalidFormat,
+            Self::System(error) if Code::is_exhaustion(error.errno) => Code::OutOfMemory,
+            Self::System(SystemError { errno: Errno::EBADF, .. }) => Code::InvalidArgument,
+            Self::System(_) => Code::Io,
             Self::Panic(_) => Code::Panic,
         }
     }
@@ -111,14 +136,34 @@ impl Error {
     pub fn native_code(&self) -> i32 {
         match self {
             Self::Provider(fault) => fault.native.code,
-            Self::NoBookkeeping(errno) => *errno as i32,
+            Self::NoBookkeeping(error) | Self::System(error) => error.errno as i32,
             _ => 0,
+        }
+    }
+
+    /// For a call that only asks about a block, a freed one is no double free.
+    pub fn without_freeing(self) -> Self {
+        if let Self::DoubleFree(block) = self { Self::FreedPointer(block) } else { self }
+    }
+
+    /// The error as the native one of a provider that draws on another.
+    pub fn into_native(self) -> NativeError {
+        match self {
+            Self::Provider(fault) => fault.native,
+            other => {
+                NativeError { code: other.native_code(), ..NativeError::new(other.code(), other) }
+            }
         }
     }
 
     /// How much memory was wanted and not to be had, if that is the trouble.
     pub fn bytes_wanted(&self) -> Option<usize> {
         match self {
+            Self::Provider(Fault { native, .. })
+                if native.is_fatal || native.result == Code::InvalidState =>
+            {
+                None
+            }
             Self::Provider(Fault {
                 operation: Operation::Allocate | Operation::Commit,
                 size,

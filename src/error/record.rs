@@ -17,6 +17,7 @@ pub struct Record {
     /// A mapping for the message and the backtrace together, made at the first request.
     full_text: Option<Address>,
     has_full_text: bool,
+    changes: u32,
     allocations: Recent<Code, 8>,
     faults: Recent<(Address, NativeError), 4>,
 }
@@ -29,21 +30,30 @@ impl Record {
             what: Text::EMPTY,
             full_text: None,
             has_full_text: false,
+            changes: 0,
             allocations: Recent::new(),
             faults: Recent::new(),
         }
     }
 
     pub fn clear(&mut self) {
-        *self = Self { full_text: self.full_text, ..Self::new() };
+        *self = Self {
+            full_text: self.full_text,
+            changes: self.changes.wrapping_add(1),
+            ..Self::new()
+        };
     }
 
     /// Goes back to what an earlier copy of this record says.
     pub fn restore(&mut self, earlier: &Self) {
-        let (had_full_text, full_text) = (earlier.has_full_text, self.full_text);
+        if self.changes == earlier.changes {
+            // Text that was lent since then stays good.
+            return;
+        }
+        let full_text = self.full_text;
         self.clone_from(earlier);
         (self.has_full_text, self.full_text) = (false, full_text);
-        if had_full_text {
+        if earlier.has_full_text {
             // The caller may still be borrowing it.
             self.what_with_backtrace();
         }
@@ -51,6 +61,7 @@ impl Record {
 
     pub fn store(&mut self, failure: &Failure, was_allocating: bool) {
         self.failure = Some(*failure);
+        self.changes = self.changes.wrapping_add(1);
         self.what.set("");
         self.has_full_text = false;
         if was_allocating && let Some(pool) = &failure.pool {

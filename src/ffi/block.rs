@@ -220,7 +220,9 @@ unsafe extern "C" fn usable_size_slowly(
             cast::optional(ptr).ok_or(Error::ForeignPointer)?,
         );
         output.set(
-            pool_of(scene, block).and_then(|pool| pool.usable_size(block)).map_err(not_freeing)?,
+            pool_of(scene, block)
+                .and_then(|pool| pool.usable_size(block))
+                .map_err(Error::without_freeing)?,
         )
     })
 }
@@ -246,7 +248,7 @@ pub unsafe extern "C" fn pool_get_block_info(
     Scene::new("pool_get_block_info").pointer(ptr).run(|_| {
         // SAFETY: the header's conventions.
         let output = unsafe { VersionedOutput::new(info, "info") }?;
-        let found = atlas::block_info(Address::of(ptr)).map_err(not_freeing)?;
+        let found = atlas::block_info(Address::of(ptr))?;
         output.set(&pool_block_info_t {
             struct_size: size_of::<pool_block_info_t>(),
             pool: found.pool.pointer(),
@@ -264,12 +266,7 @@ pub unsafe extern "C" fn pool_get_block_info(
 #[inline(always)]
 fn pool_of(scene: &mut Scene, block: Address) -> Result<Ref<Pool>> {
     if scene.pool.is_none() {
-        scene.pool = Some(atlas::owner_of(block)?);
+        scene.pool = Some(atlas::owner_of(block, &mut scene.unusable_pool)?);
     }
     scene.pool()
-}
-
-/// Asking about a freed block is no double free.
-fn not_freeing(error: Error) -> Error {
-    if let Error::DoubleFree(block) = error { Error::FreedPointer(block) } else { error }
 }

@@ -13,14 +13,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub struct Scene {
     call: Call,
     pub pool: Option<Ref<Pool>>,
-    /// In place of `pool`, for a call that destroys it.
-    pub former_pool: Option<Identity>,
+    /// In place of `pool`, for one that may be gone by the time that the call fails.
+    pub unusable_pool: Option<Identity>,
 }
 
 impl Scene {
     #[inline(always)]
     pub fn new(name: &'static str) -> Self {
-        Self { call: Call::named(name), pool: None, former_pool: None }
+        Self { call: Call::named(name), pool: None, unusable_pool: None }
     }
 
     #[inline(always)]
@@ -98,7 +98,7 @@ impl Scene {
     #[cold]
     #[inline(never)]
     fn fail(&self, error: &Error, allocating: bool, panic_stack: Option<&Trace>) -> Code {
-        let pool = self.pool.map_or(self.former_pool, |pool| Some(pool.identity));
+        let pool = self.pool.map_or(self.unusable_pool, |pool| Some(pool.identity));
         let usage = self.pool.and_then(|pool| pool.usage_behind(error));
         let stack = panic_stack.map_or(Stack::Above(Address::of(self)), Stack::Captured);
         report::fail(&Failure { call: self.call, pool, error: *error, usage }, allocating, stack);

@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 
 /// No struct will be this long, so a larger `struct_size` was never set.
 const MAX_STRUCT_SIZE: usize = 64 * KIB;
+const MAX_ARRAY_LEN: usize = 1 << 16;
 const WORD: usize = size_of::<usize>();
 
 /// # Safety
@@ -35,9 +36,33 @@ pub fn nonzero(value: usize) -> Option<usize> {
 
 /// # Safety
 /// `text` is null, or a C string that outlives the result.
+pub unsafe fn c_string<'a>(text: *const c_char) -> Option<&'a CStr> {
+    // SAFETY: the caller's promise.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+}
+
+/// # Safety
+/// As for [`c_string`].
 pub unsafe fn text(text: *const c_char, default: &[u8]) -> &[u8] {
     // SAFETY: the caller's promise.
-    if text.is_null() { default } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
+    unsafe { c_string(text) }.map_or(default, CStr::to_bytes)
+}
+
+/// # Safety
+/// `first` is null, or points to `count` items that outlive the result.
+pub unsafe fn array<'a, T>(first: *const T, count: usize, name: &'static str) -> Result<&'a [T]> {
+    match count {
+        0 => Ok(&[]),
+        // SAFETY: the caller's promise.
+        1..=MAX_ARRAY_LEN => {
+            required(first, name).map(|_| unsafe { std::slice::from_raw_parts(first, count) })
+        }
+        _ => Err(Error::InvalidField {
+            field: "a count",
+            value: count,
+            rule: "must be at most 65536",
+        }),
+    }
 }
 
 /// Where a result goes. It is checked before the work and written after it.

@@ -16,11 +16,13 @@ mod exception;
 
 mod provider;
 
-mod provider_ops;
+mod providers;
 
 mod pool;
 
 mod block;
+
+mod share;
 
 #[cfg(feature = "test-hooks")]
 /// cbindgen:ignore

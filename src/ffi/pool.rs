@@ -121,7 +121,7 @@ pub unsafe extern "C" fn pool_create(
 pub unsafe extern "C" fn pool_destroy(pool: *mut pool_t) -> pool_result_t {
     // SAFETY: the header's conventions.
     Scene::new("pool_destroy").run(|scene| unsafe {
-        Pool::destroy(cast::required(pool, "pool")?, &mut scene.former_pool)
+        Pool::destroy(cast::required(pool, "pool")?, &mut scene.unusable_pool)
     })
 }
 

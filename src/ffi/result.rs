@@ -26,9 +26,9 @@ pub const POOL_ERROR_INVALID_POINTER: pool_result_t = 7;
 pub const POOL_ERROR_DOUBLE_FREE: pool_result_t = 8;
 /// The object cannot be used now, such as a pool of shared memory in the child of a fork.
 pub const POOL_ERROR_INVALID_STATE: pool_result_t = 9;
-/// Reading or writing a file failed.
+/// A system call on a file or a descriptor failed.
 pub const POOL_ERROR_IO: pool_result_t = 10;
-/// A file's contents are not what its format requires.
+/// A file's contents, or a handle's, are not what the format requires.
 pub const POOL_ERROR_INVALID_FORMAT: pool_result_t = 11;
 /// A callback other than a provider's reported a failure.
 pub const POOL_ERROR_CALLBACK: pool_result_t = 12;
@@ -45,6 +45,8 @@ const _: () = assert!(
         && Code::InvalidPointer as i32 == POOL_ERROR_INVALID_POINTER
         && Code::DoubleFree as i32 == POOL_ERROR_DOUBLE_FREE
         && Code::InvalidState as i32 == POOL_ERROR_INVALID_STATE
+        && Code::Io as i32 == POOL_ERROR_IO
+        && Code::InvalidFormat as i32 == POOL_ERROR_INVALID_FORMAT
         && Code::Panic as i32 == POOL_ERROR_PANIC
 );
 

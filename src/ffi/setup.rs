@@ -1,7 +1,9 @@
 //! What happens once in a process.
 
 use crate::error::panic;
-use crate::pool::fork;
+use crate::pool::{fork, halt_doomed_pools};
+use crate::provider::on_fatal_fault;
+use crate::share::import;
 use crate::thread::report;
 use once_cell::sync::OnceCell;
 
@@ -19,6 +21,8 @@ pub extern "C" fn ensure() {
             panic::install_hook();
         }
         fork::install_handlers();
+        import::install_fork_handlers();
+        on_fatal_fault(halt_doomed_pools);
         report::read_environment();
     });
 }

@@ -5,3 +5,9 @@
 pub extern "C" fn pool_test_arm_panic(nth: usize) -> usize {
     crate::sys::hooks::arm_panic(nth)
 }
+
+/// Offers every system call, on any thread, to `kernel` first. NULL ends that.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_test_mock_kernel(kernel: crate::sys::seam::mock::Kernel) {
+    crate::sys::seam::mock::set(kernel);
+}

@@ -60,7 +60,7 @@ impl Pool {
     /// A block of a slab, unless this one should come from the arena.
     #[inline(never)]
     pub(super) fn allocate_small(&self, size: usize, alignment: usize) -> Option<Address> {
-        self.pass_gate().ok()?;
+        self.pass_allocation_gate().ok()?;
         self.touch();
         self.allocate_from_slab(
             self.class_of(size, alignment - 1).filter(|&class| self.uses_slabs(class))?,
@@ -68,8 +68,8 @@ impl Pool {
     }
 
     #[inline(never)]
-    fn allocate_from_arena(&self, size: usize, alignment: usize) -> Result<Block> {
-        self.pass_gate()?;
+    pub(super) fn allocate_from_arena(&self, size: usize, alignment: usize) -> Result<Block> {
+        self.pass_allocation_gate()?;
         if size > MAX_SIZE {
             return Err(Error::ImpossibleSize);
         }
@@ -89,7 +89,7 @@ impl Pool {
         let len = size.min(dirty);
         if len > 0 {
             // SAFETY: the start of a block that nobody else has seen.
-            unsafe { self.provider.zero(Range { start, len }) }
+            unsafe { self.provider.fill(Range { start, len }, 0) }
                 .inspect_err(|_| self.discard(start))?;
         }
         Ok(start)

@@ -8,6 +8,7 @@ use super::chunk::Chunk;
 use super::dormant::Dormitory;
 use crate::base::{Address, Order, Range, Ref, Tree, TreeLinks};
 use crate::error::{Error, Identity, Result};
+use crate::provider::{Backing, Purpose};
 use crate::sys::lock::{Guard, Lock, Rank};
 use std::cell::Cell;
 
@@ -132,14 +133,35 @@ impl Atlas {
 /// The innermost pool that holds `address`, if a live block of it starts there.
 ///
 /// The block is checked here because only a live block shows that its pool is not being destroyed.
-pub fn owner_of(address: Address) -> Result<Ref<Pool>> {
+/// `holder` is told which pool it is, if the address is bad.
+pub fn owner_of(address: Address, holder: &mut Option<Identity>) -> Result<Ref<Pool>> {
     let atlas = lock();
     let pool = atlas.innermost(address).ok_or(Error::ForeignPointer)?.pool;
-    pool.pass_gate()?;
     if pool.usable_size_fast(address).is_none() {
-        pool.arena.lock().locate(address)?;
+        let located = pool.pass_gate().and_then(|()| pool.arena.lock().locate(address).map(drop));
+        located.inspect_err(|_| *holder = Some(pool.identity))?;
     }
     Ok(pool)
+}
+
+impl Atlas {
+    /// The innermost live block that holds `address`, and its chunk.
+    fn live_block(&self, address: Address) -> Result<(Range, Ref<Chunk>)> {
+        let mut innermost_error = None;
+        for chunk in self.innermost(address).into_iter().flat_map(outward) {
+            chunk.pool.pass_gate()?;
+            match chunk.pool.arena.lock().locate_within(address) {
+                Ok(found) => return Ok((found.block, chunk)),
+                Err(error) => _ = innermost_error.get_or_insert(error),
+            }
+        }
+        Err(innermost_error.map_or(Error::ForeignPointer, Error::without_freeing))
+    }
+}
+
+/// A chunk, and those that it lies in.
+fn outward(chunk: Ref<Chunk>) -> impl Iterator<Item = Ref<Chunk>> {
+    std::iter::successors(Some(chunk), |chunk| chunk.placement.parent.get())
 }
 
 pub struct BlockInfo {
@@ -150,28 +172,35 @@ pub struct BlockInfo {
     pub chunk: Range,
 }
 
-/// The innermost live block that holds `address`.
 pub fn block_info(address: Address) -> Result<BlockInfo> {
     let atlas = lock();
-    let mut innermost_error = None;
-    for chunk in
-        std::iter::successors(atlas.innermost(address), |chunk| chunk.placement.parent.get())
-    {
-        let pool = chunk.pool;
-        pool.pass_gate()?;
-        match pool.arena.lock().locate_within(address) {
-            Ok(found) => {
-                let (provider, block) = (pool.provider.identity.handle, found.block);
-                return Ok(BlockInfo {
-                    pool: pool.identity.handle,
-                    pool_user: pool.user,
-                    provider,
-                    block,
-                    chunk: chunk.range(),
-                });
-            }
-            Err(error) => _ = innermost_error.get_or_insert(error),
-        }
-    }
-    Err(innermost_error.unwrap_or(Error::ForeignPointer))
+    let (block, chunk) = atlas.live_block(address)?;
+    let (pool, provider) = (chunk.pool, chunk.pool.provider.identity.handle);
+    Ok(BlockInfo {
+        pool: pool.identity.handle,
+        pool_user: pool.user,
+        provider,
+        block,
+        chunk: chunk.range(),
+    })
+}
+
+pub struct BackedBlock {
+    pub block: Range,
+    pub backing: Option<Backing>,
+    pub is_host_accessible: bool,
+}
+
+/// The innermost live block that holds `address`, and the descriptor behind it. That may be an
+/// outer pool's, if the block is in a fixed buffer.
+pub fn backing(address: Address, purpose: Purpose) -> Result<BackedBlock> {
+    let atlas = lock();
+    let (block, chunk) = atlas.live_block(address)?;
+    let backing =
+        outward(chunk).find_map(|chunk| chunk.pool.provider.source().backing(address, purpose));
+    Ok(BackedBlock {
+        block,
+        backing,
+        is_host_accessible: chunk.pool.provider.source().is_host_accessible_at(address),
+    })
 }

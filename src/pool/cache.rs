@@ -61,7 +61,7 @@ impl Cache {
     }
 }
 
-/// A slot is written only by its thread, and the rest under the thread registry's lock.
+/// Written under the thread registry's lock, but for the links to pages, under the arena's.
 #[repr(C)]
 pub struct Caches {
     fast: [AtomicPtr<Bins>; FAST_SLOTS],
@@ -174,8 +174,9 @@ impl Pool {
         let place = self.with_heap(|heap| heap.reserve::<Cache>()).ok()?;
         // The fork handlers lock every cache, so the list must not grow under them.
         let _registry = thread::registry();
-        if let Some(made_in_callback) = self.caches.own() {
-            return Some(made_in_callback);
+        // A callback may have made one meanwhile, or the pool may have been diverted.
+        if self.caches.own().is_some() || self.is_halted() {
+            return self.caches.own();
         }
         // SAFETY: room for a cache. All zeros is its bins, and the rest is written.
         let cache = unsafe {
@@ -186,8 +187,8 @@ impl Pool {
             (&raw mut (*cache).rings).write(Lock::new(Rank::Cache, [None; class::COUNT]));
             Ref::new(place)
         };
-        if self.is_tight() {
-            cache.bins.0.iter().for_each(|bin| bin.detours.set(super::refill::DETOURS));
+        if let detours @ 1.. = self.first_detours() {
+            cache.bins.0.iter().for_each(|bin| bin.detours.set(detours));
         }
         self.caches.newest.store(cache.as_ptr(), Release);
         slot.store(cache.as_ptr().cast(), Relaxed);

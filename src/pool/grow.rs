@@ -5,9 +5,9 @@ use super::arena::{Arena, Extent};
 use super::atlas;
 use super::chunk::Chunk;
 use super::room::{Locked, Request};
-use crate::base::{GIB, Heap, HeapFull, MIB, Range, Ref};
+use crate::base::{GIB, Heap, HeapFull, KIB, MIB, Range, Ref};
 use crate::error::{Code, Error, Fault, NativeError, Operation, Result};
-use crate::provider::{Ask, Grant, Provider};
+use crate::provider::{Ask, BACK_OFF, Grant, Provider};
 
 /// Enough for a slab of each class to 8 KiB, and too small for huge pages.
 pub const FIRST_CHUNK: usize = 2 * MIB;
@@ -18,8 +18,8 @@ const ANONYMOUS_CHUNK: std::ops::RangeInclusive<usize> = 32 * MIB..=GIB;
 const CHUNK: usize = 24 * MIB;
 /// A pool takes a buffer in this many steps, so that other pools can share it.
 const STEPS_IN_BUFFER: usize = 8;
-/// A provider that refuses is asked for this many times less, down to what is needed.
-const BACK_OFF: usize = 8;
+/// A pool within a pool takes a quarter of what it holds, and no less than this.
+const NEAR_CHUNK: usize = 4 * KIB;
 
 type Grown<'a> = Result<(Locked<'a>, Ref<Extent>)>;
 
@@ -28,7 +28,12 @@ impl Pool {
     #[cold]
     pub(super) fn grow<'a>(&'a self, arena: Locked<'a>, request: &Request) -> Grown<'a> {
         let arena = self.without_empty_chunks(arena);
-        let wish = self.chunk_wish(&arena, request.room);
+        let mut wish = self.chunk_wish(&arena, request.room);
+        if self.provider.traits.is_near && self.chunk_size.is_none() && wish < 2 * request.alignment
+        {
+            // The rest could hold no other slab.
+            wish = self.provider.round_up(request.room);
+        }
         self.acquire(arena, request.len, request.alignment, wish)
     }
 
@@ -55,7 +60,9 @@ impl Pool {
     pub(super) fn usual_chunk_size(&self, arena: &Arena) -> usize {
         let traits = &self.provider.traits;
         let adaptive = match traits.capacity {
-            Some(capacity) => capacity / STEPS_IN_BUFFER,
+            Some(capacity) if traits.joins => capacity / STEPS_IN_BUFFER,
+            Some(capacity) => (capacity / STEPS_IN_BUFFER).min(CHUNK),
+            None if traits.is_near => (arena.held() / 4).clamp(NEAR_CHUNK, CHUNK),
             None if traits.anonymous => {
                 (arena.held() / 4).clamp(*ANONYMOUS_CHUNK.start(), *ANONYMOUS_CHUNK.end())
                     & !(2 * MIB - 1)
@@ -121,7 +128,9 @@ impl Pool {
                 Ok(None) => {
                     return Err(Error::LimitExceeded { needed: padded, limit: self.limit() });
                 }
-                Err(error) if wish == needed || !error.is_shortage() => return Err(error),
+                Err(error) if wish == needed || traits.backs_off || !error.is_shortage() => {
+                    return Err(error);
+                }
                 Err(_) => wish /= BACK_OFF,
             }
             drop(transfer);

@@ -33,7 +33,7 @@ impl Pool {
     }
 
     fn build(options: &Options<'_>) -> Result<Ref<Self>> {
-        let share = |handle: Option<Address>| handle.map_or_else(Share::of_default, Share::of);
+        let share = Share::of_or_default;
         let (provider, metadata_provider) =
             (share(options.provider)?, share(options.metadata_provider)?);
         provider.check_not_inherited()?;
@@ -67,6 +67,8 @@ impl Pool {
                 alignment_mask: alignment - 1,
                 next_tick_ms: AtomicU64::new(clock::now_ms() + TICK_MS),
                 limit: AtomicUsize::new(options.limit.unwrap_or(usize::MAX)),
+                is_halted: AtomicBool::new(false),
+                loans: AtomicUsize::new(0),
                 is_untouched: AtomicBool::new(true),
                 is_scavenging: AtomicBool::new(false),
                 chunk_size: options.chunk_size,
@@ -81,7 +83,9 @@ impl Pool {
             });
             Ref::new(place)
         };
-        atlas::lock().pools.insert(pool);
+        let atlas = atlas::lock();
+        atlas.pools.insert(pool);
+        pool.halt_if_doomed();
         Ok(pool)
     }
 
@@ -92,7 +96,15 @@ impl Pool {
 
     /// Frees every block and keeps the memory. Nobody else may be using the pool.
     pub fn reset(&self) -> Result<()> {
-        self.pass_gate().map(|()| self.free_all())
+        self.pass_gate()?;
+        self.check_no_loans()?;
+        self.free_all();
+        // No other block could ever use those chunks.
+        if self.provider.traits.chunk_per_block {
+            self.give_back_empty_chunks(&mut { usize::MAX }, true)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn free_all(&self) {
@@ -136,12 +148,11 @@ impl Pool {
         };
         let mut result = arena.unreported.map_or(Ok(()), |fault| Err(fault.into()));
         for chunk in arena.chunks() {
-            // The next pool would take a sparse chunk for one with huge pages.
-            let retired = if chunk.is_sparse.get() {
-                provider.free(chunk.range())
-            } else {
-                provider.retire(chunk.range(), chunk.touched_bytes())
-            };
+            if chunk.is_sparse.get() {
+                // Another pool may get the chunk next.
+                provider.source().note_sparse(chunk.range(), false);
+            }
+            let retired = provider.retire(chunk.range(), chunk.touched_bytes());
             if result.is_ok() && retired.is_err() {
                 result = retired;
             }
@@ -164,6 +175,7 @@ impl Pool {
             .ok_or(Error::Invalid("the pool was destroyed, or never was one"))?;
         *identity = Some(pool.identity);
         pool.pass_gate()?;
+        pool.check_no_loans()?;
         atlas.pools.remove(pool);
         Ok(atlas.dormitory.admit(pool).inspect(|pool| {
             let arena = pool.arena.lock();

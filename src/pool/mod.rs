@@ -17,6 +17,8 @@ pub mod fork;
 mod free;
 mod front;
 mod grow;
+mod halt;
+mod lender;
 mod lifecycle;
 mod locate;
 mod pressure;
@@ -32,6 +34,8 @@ mod transfer;
 
 pub use bin::Bin;
 pub use free::free_fast;
+pub use halt::halt_doomed_pools;
+pub use lender::Lender;
 pub use lifecycle::Options;
 pub use pressure::PressureCallback;
 
@@ -54,6 +58,8 @@ pub struct Pool {
     next_tick_ms: AtomicU64,
     /// `usize::MAX` for none.
     limit: AtomicUsize,
+    /// Whether a provider has died. Rises under the thread registry's lock.
+    is_halted: AtomicBool,
     is_untouched: AtomicBool,
     /// Whether the pool is so full that its last resort was a block of some other ring.
     is_scavenging: AtomicBool,
@@ -65,6 +71,8 @@ pub struct Pool {
     on_pressure: Option<PressureCallback>,
     /// Guarded by the atlas's lock.
     registered: TreeLinks<Self>,
+    /// Blocks that are chunks of other pools, through a [`Lender`]. Rises under the atlas's lock.
+    loans: AtomicUsize,
     transfers: Transfers,
     arena: Lock<Arena>,
 }

@@ -57,7 +57,10 @@ impl Pool {
                     break;
                 }
             }
-            if !self.host_wants_retry(size, error.code()) {
+            // A limit can be raised, but nothing that the host frees makes a provider's largest larger.
+            if size > self.provider.largest_allocation()
+                || !self.host_wants_retry(size, error.code())
+            {
                 break;
             }
             if let Some(start) = self.allocate_small(size, alignment) {
@@ -105,7 +108,7 @@ impl Pool {
 
     /// A free block of any thread's, of the smallest class that will do.
     fn steal(&self, size: usize, alignment: usize) -> Option<Address> {
-        let smallest = self.class_of(size, alignment - 1)?;
+        let smallest = self.class_of(size, alignment - 1).filter(|_| !self.is_halted())?;
         self.caches.iter().find_map(|cache| {
             let rings = cache.rings.lock();
             let suitable = Class::all()

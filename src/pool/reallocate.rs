@@ -20,7 +20,7 @@ impl Pool {
     /// If the block has moved, the caller must free the old one.
     #[inline(always)]
     pub fn reallocate_fast(&self, address: Address, size: usize) -> Option<Address> {
-        let old_size = self.usable_size_fast(address)?;
+        let old_size = self.usable_size_fast(address).filter(|_| !self.is_halted())?;
         if suits(old_size, size) {
             return Some(address);
         }
@@ -36,7 +36,7 @@ impl Pool {
     }
 
     pub fn reallocate(&self, address: Address, size: usize) -> Result<Address> {
-        self.pass_gate()?;
+        self.pass_allocation_gate()?;
         if let Some(len) = self.usable_size_fast(address) {
             return self.resize_by_moving(Range { start: address, len }, size);
         }
@@ -80,7 +80,7 @@ impl Pool {
 
     /// Grows a block into the hole after it.
     fn extend<'a>(&'a self, arena: Locked<'a>, extent: Ref<Extent>, len: usize) -> Option<()> {
-        let mut arena = self.prepared(arena).ok()?;
+        let mut arena = self.prepared(arena).ok().filter(|_| !self.is_halted())?;
         let more = Range { start: extent.range().end(), len: len - extent.range().len };
         let mut hole = arena.extents().hole_after(extent);
         if self.provider.traits.joins

@@ -9,25 +9,29 @@ use super::front;
 use super::ring::Ring;
 use super::room::Request;
 use super::slab::Slab;
-use crate::base::{Address, HeapFull, MIB, Ref};
+use crate::base::{Address, HeapFull, KIB, MIB, Ref};
 use crate::error::Result;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// How many requests a class serves from the arena before it asks for a slab, in a tight pool or
 /// after being refused one. A class that sees fewer would leave most of a slab unused.
-pub const DETOURS: u8 = 128;
+const DETOURS: u8 = 128;
 /// A slab of every class comes to 15 MiB a thread, which a pool with less than this would feel.
 const TIGHT_BELOW: usize = 64 * MIB;
 /// No slab may be more than this fraction of all that the pool can have.
 const SLABS_IN_BUDGET: usize = 8;
 /// A ring's first slab is short, so that a pool with few blocks has few states to keep.
 const FIRST_SLAB_BLOCKS: usize = 512;
+/// A pool within a pool pays for untouched bytes too, so its slabs start this small and double, and
+/// a class that is hardly used gets none. Both were chosen on the `nested` workload.
+const NEAR_FIRST_SLAB: usize = 4 * KIB;
+const NEAR_DETOURS: u8 = 2;
 
 /// What a class has when it needs another slab.
 #[derive(Clone, Copy)]
 struct Shortfall {
     ring: Option<Ref<Ring>>,
-    has_slabs: bool,
+    slabs: usize,
 }
 
 impl Pool {
@@ -46,15 +50,16 @@ impl Pool {
                 if ring.is_some_and(|ring| ring.advance(bin)) {
                     continue;
                 }
-                Shortfall { ring, has_slabs: ring.is_some_and(|ring| ring.has_slabs()) }
+                Shortfall { ring, slabs: ring.map_or(0, |ring| ring.slab_count()) }
             };
             let is_refilled = self.add_slab(cache, class, shortfall)
-                || shortfall.has_slabs && Self::scrape(cache, class, bin);
+                || shortfall.slabs > 0 && Self::scrape(cache, class, bin);
             if !is_refilled {
                 break;
             }
         }
-        bin.take()
+        // The provider may have died in one of the calls above.
+        if self.is_halted() { None } else { bin.take() }
     }
 
     /// Whether slabs of `class` suit the pool's budget and its provider's chunks.
@@ -66,8 +71,24 @@ impl Pool {
             && !self.provider.traits.chunk_per_block
     }
 
-    pub(super) fn is_tight(&self) -> bool {
-        self.budget() < TIGHT_BELOW
+    pub(super) fn first_detours(&self) -> u8 {
+        match (self.budget() < TIGHT_BELOW, self.provider.traits.is_near) {
+            (true, _) => DETOURS,
+            (false, true) => NEAR_DETOURS,
+            (false, false) => 0,
+        }
+    }
+
+    /// How many blocks a slab should have, in a ring that has `slabs` already.
+    fn slab_blocks(&self, class: Class, slabs: usize) -> usize {
+        let wish = match slabs {
+            _ if self.provider.traits.is_near => {
+                (NEAR_FIRST_SLAB / class.size()).max(4) << slabs.min(8)
+            }
+            0 => FIRST_SLAB_BLOCKS,
+            _ => usize::MAX,
+        };
+        wish.min(class.blocks_per_slab())
     }
 
     fn budget(&self) -> usize {
@@ -110,13 +131,14 @@ impl Pool {
     fn make_slab(
         &self,
         class: Class,
-        Shortfall { ring, has_slabs }: Shortfall,
+        Shortfall { ring, slabs }: Shortfall,
     ) -> Result<(Ref<Ring>, Ref<Slab>)> {
-        let (mut count, mut len) = (class.blocks_per_slab(), class.slab_len());
-        if count > FIRST_SLAB_BLOCKS && !has_slabs {
-            (count, len) = (FIRST_SLAB_BLOCKS, FIRST_SLAB_BLOCKS * class.size());
-        }
-        let request = Request { room: class.slab_len(), ..Request::new(len, UNIT) };
+        let count = self.slab_blocks(class, slabs);
+        let len =
+            if count < class.blocks_per_slab() { count * class.size() } else { class.slab_len() };
+        // Short slabs leave holes that no other slab can start in, and the search should skip those.
+        let room = if self.provider.traits.is_near { len } else { class.slab_len() };
+        let request = Request { room, ..Request::new(len, UNIT) };
         self.occupy(request, |arena, hole, place| {
             let kept = ring.map_or_else(|| arena.heap.put(Ring::new()), Ok)?;
             let slab = Slab::create(arena, hole, place, class, count);

@@ -25,6 +25,7 @@ pub struct Ring {
     len: Cell<usize>,
     /// Full slabs, left out of the sweep until a free wakes them.
     parked: List<Slab>,
+    parked_len: Cell<usize>,
     /// The slab that the bin points into.
     current: Pick,
     /// The one slab that has unborn blocks.
@@ -40,6 +41,7 @@ impl Ring {
             slabs: List::new(),
             len: Cell::new(0),
             parked: List::new(),
+            parked_len: Cell::new(0),
             current: Cell::new(None),
             nursery: Cell::new(None),
             mark: Cell::new(None),
@@ -47,8 +49,8 @@ impl Ring {
         }
     }
 
-    pub fn has_slabs(&self) -> bool {
-        self.slabs.front().or(self.parked.front()).is_some()
+    pub fn slab_count(&self) -> usize {
+        self.len.get() + self.parked_len.get()
     }
 
     pub fn nursery(&self) -> Option<Ref<Slab>> {
@@ -139,6 +141,7 @@ impl Ring {
     pub fn wake(&self, slab: Ref<Slab>) {
         if slab.parked.replace(false) {
             self.parked.remove(slab);
+            self.parked_len.set(self.parked_len.get() - 1);
             self.link(slab);
             front::set_count(slab.blocks(), slab.count());
         }
@@ -207,6 +210,7 @@ impl Ring {
         self.unlink(slab);
         slab.parked.set(true);
         self.parked.push_back(slab);
+        self.parked_len.set(self.parked_len.get() + 1);
     }
 
     fn link(&self, slab: Ref<Slab>) {

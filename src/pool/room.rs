@@ -64,6 +64,8 @@ impl Pool {
         let (mut refusal, mut may_join) = (None, self.provider.traits.joins);
         loop {
             arena = self.prepared(arena)?;
+            // The provider may have died in the call that has just returned.
+            self.pass_allocation_gate()?;
             let hole =
                 match request.choose_hole(&arena).filter(|_| !self.provider.traits.chunk_per_block)
                 {

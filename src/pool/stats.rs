@@ -43,7 +43,12 @@ impl Pool {
             .flatten()
             .map(|stats| stats.live_bytes);
         let arena = self.arena.lock();
-        let largest_free = arena.extents().largest_hole().map_or(0, |hole| hole.range().len);
+        // Purged addresses are no use to a pool that cannot back them.
+        let largest_free = arena
+            .extents()
+            .largest_hole()
+            .map_or(0, |hole| hole.range().len)
+            .min(arena.spare_bytes());
         Some(error::Usage { held: arena.held(), live, largest_free })
     }
 }

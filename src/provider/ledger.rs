@@ -50,22 +50,14 @@ impl Provider {
 
     pub fn free_direct(&self, given: Range) -> Result<()> {
         self.check_not_inherited()?;
-        let same_size =
-            |len| given.len <= MAX_SIZE && self.round_up(len) == self.round_up(given.len);
-        let matches =
-            |entry: &Ref<Entry>| entry.given.start == given.start && same_size(entry.given.len);
+        let matches = |entry: &Ref<Entry>| entry.given == given;
         self.free(self.strike_off(given.start, matches).ok_or(Error::UnknownAllocation(given))?)
     }
 
-    /// Returns the first failure. In a fork, the parent's memory is only forgotten.
+    /// Returns the first failure.
     pub(super) fn free_all_direct(&self) -> Result<()> {
-        let mut result = Ok(());
-        while let Some(whole) = self.strike_off(Address(0), |_| true) {
-            if self.check_not_inherited().is_ok() {
-                result = result.and(self.free(whole));
-            }
-        }
-        result
+        let leftovers = std::iter::from_fn(|| self.strike_off(Address(0), |_| true));
+        leftovers.map(|whole| self.retire(whole, whole.len)).reduce(Result::and).unwrap_or(Ok(()))
     }
 
     /// Removes this provider's first entry at or after `from`, if it is accepted.

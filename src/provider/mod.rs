@@ -3,17 +3,23 @@
 //! A kind of memory implements [`Source`]. A [`Provider`] wraps one with a name and a lifetime,
 //! and checks what it returns.
 
+pub mod chain;
+pub mod dma;
+mod fatal;
+mod faulty;
+pub mod file;
 mod fixed;
 mod ledger;
-mod os;
+pub mod os;
 pub mod registry;
 mod source;
+mod space;
 mod spare;
 
+pub use fatal::on_fatal_fault;
+pub use faulty::Faulty;
 pub use fixed::Fixed;
-pub use os::Os;
-pub use source::{Grant, Outcome, Source, Traits};
-pub use spare::Spare;
+pub use source::{Backing, Grant, Outcome, Purpose, Source, Traits};
 
 use crate::base::{Address, Bytes, Range, TreeLinks};
 use crate::error::{Code, Error, Fault, Identity, NativeError, Operation, Result};
@@ -24,6 +30,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// No address space is larger, so sums of a few sizes and alignments cannot overflow.
 pub const MAX_SIZE: usize = 1 << 57;
+
+/// A provider that refuses is asked for this many times less, down to what is needed.
+pub const BACK_OFF: usize = 8;
 
 pub struct Ask {
     /// This many bytes, aligned to `alignment`, must be among those given.
@@ -52,6 +61,7 @@ pub struct Provider {
     inherited: AtomicBool,
     /// Once a wish for alignment was ignored, there is no point in trying another.
     ignores_alignment: AtomicBool,
+    fate: fatal::Fate,
     registered: TreeLinks<Self>,
 }
 
@@ -105,7 +115,14 @@ impl Provider {
         on_loss: &dyn Fn(&Error),
     ) -> Result<Grant> {
         let ask = Ask { size, alignment, wish: self.round_up(size), most: usize::MAX };
-        let grant = self.allocate(&ask, on_loss)?.expect("there was no bound on the size");
+        self.commit_whole(
+            self.allocate(&ask, on_loss)?.expect("there was no bound on the size"),
+            on_loss,
+        )
+    }
+
+    /// Frees the grant if it cannot.
+    fn commit_whole(&self, grant: Grant, on_loss: &dyn Fn(&Error)) -> Result<Grant> {
         if self.traits.commits {
             let undo = |_: &Error| self.free(grant.range).unwrap_or_else(|error| on_loss(&error));
             self.commit(grant.range).inspect_err(undo)?;
@@ -125,19 +142,29 @@ impl Provider {
         }
         let cause = format_args!("it gives at most {} at a time", Bytes(most));
         let native = match self.traits.capacity {
-            Some(_) => NativeError::system(cause, Errno::ENOMEM, ""),
+            Some(_) => NativeError::with_errno(cause, Errno::ENOMEM),
             None => NativeError::new(Code::OutOfMemory, cause),
         };
         Err(self.fault(Operation::Allocate, len, native))
     }
 
-    fn allocate_as_is(&self, _least: usize, len: usize, alignment: usize) -> Result<Grant> {
+    /// Gets `wish` bytes or, from a source that backs off by itself, at least `least`.
+    fn allocate_as_is(&self, least: usize, wish: usize, alignment: usize) -> Result<Grant> {
         self.check_not_inherited()?;
-        self.check_size(len)?;
-        let refuse = |native| self.fault(Operation::Allocate, len, native);
-        let grant =
-            self.source().allocate(len, alignment.max(self.traits.granularity)).map_err(refuse)?;
-        let start = grant.range.start;
+        self.fatal_fault().map_or(Ok(()), Err)?;
+        self.check_size(wish)?;
+        let refuse = |native| {
+            self.fault(
+                Operation::Allocate,
+                if self.traits.backs_off { least } else { wish },
+                native,
+            )
+        };
+        let grant = self
+            .source()
+            .allocate_between(least, wish, alignment.max(self.traits.granularity))
+            .map_err(refuse)?;
+        let Range { start, len } = grant.range;
         if start == Address(0) || start.0.checked_add(len).is_none() {
             let nonsense = format_args!("it reported success with the address {start}");
             return Err(refuse(NativeError::new(Code::ProviderSpecific, nonsense)));
@@ -151,7 +178,9 @@ impl Provider {
 
     /// Frees the range of a pool that is being destroyed, of which `touched` bytes may be resident.
     pub fn retire(&self, range: Range, touched: usize) -> Result<()> {
-        if self.source().keep_for_next_pool(range, touched) { Ok(()) } else { self.free(range) }
+        self.source()
+            .retire(range, touched)
+            .map_err(|native| self.fault(Operation::Free, range.len, native))
     }
 
     pub fn commit(&self, range: Range) -> Result<()> {
@@ -190,20 +219,25 @@ impl Provider {
     /// # Safety
     /// The range is this provider's, committed, and the caller's to use.
     #[inline]
-    pub unsafe fn zero(&self, range: Range) -> Result<()> {
+    pub unsafe fn fill(&self, range: Range, value: u8) -> Result<()> {
         if !self.traits.host_accessible {
             return self
                 .source()
-                .fill(range, 0)
+                .fill(range, value)
                 .map_err(|native| self.fault(Operation::Fill, range.len, native));
         }
         // SAFETY: the CPU can touch this memory, and the caller vouches for the range.
-        unsafe { range.start.pointer::<u8>().write_bytes(0, range.len) };
+        unsafe { range.start.pointer::<u8>().write_bytes(value, range.len) };
         Ok(())
     }
 
+    /// Takes note of a failure, and makes it an error. If it may be fatal, hold no lock.
     #[cold]
     pub fn fault(&self, operation: Operation, size: usize, native: NativeError) -> Error {
-        Fault { provider: self.identity, for_metadata: false, operation, size, native }.into()
+        let fault = Fault { provider: self.identity, for_metadata: false, operation, size, native };
+        if native.is_fatal {
+            self.die(&fault);
+        }
+        fault.into()
     }
 }

@@ -1,9 +1,10 @@
 //! Every provider in the process: creation, handles and lifetimes.
 
 use super::ledger::Ledger;
-use super::{Provider, Source, Spare};
+use super::spare::Spare;
+use super::{Outcome, Provider, Source};
 use crate::base::{Address, Heap, Order, Ref, Tree, TreeLinks, library_heap};
-use crate::error::{Error, Identity, Result};
+use crate::error::{Error, Fault, Identity, Operation, Result};
 use crate::sys::lock::{Lock, Rank, RawLock};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -27,48 +28,48 @@ impl Order for Provider {
 
 pub(super) static REGISTRY: Lock<Registry> =
     Lock::new(Rank::Providers, Registry { providers: Tree::new(), ledger: Ledger::new() });
-/// Set once, under the registry's lock. Its store releases the provider to loads without the lock.
+/// Set once. Its store releases the provider to loads without the lock.
 static DEFAULT: AtomicPtr<Provider> = AtomicPtr::new(ptr::null_mut());
 
 impl Registry {
-    fn add<S: Source + 'static>(&self, name: &[u8], source: S) -> Result<Ref<Provider>> {
-        const { assert!(!std::mem::needs_drop::<S>(), "a source cleans up in `close`") };
-        let reserve = |heap: &mut Heap| {
-            let place = heap.reserve::<Provider>()?;
-            // SAFETY: reserved on the line above, and never written or shared.
-            let undo = |heap: &mut Heap| unsafe { heap.delete(Ref::new(place)) };
-            Ok((place, heap.reserve::<S>().inspect_err(|_| undo(heap))?))
-        };
-        let (place, source_place) =
-            library_heap::grow_for(reserve).map_err(Error::NoBookkeeping)?;
-        let provider = Provider {
-            identity: Identity::new(Address::of(place.as_ptr()), name),
-            traits: source.traits(),
-            source: source_place,
-            references: AtomicUsize::new(1),
-            open: AtomicBool::new(true),
-            inherited: AtomicBool::new(false),
-            ignores_alignment: AtomicBool::new(false),
-            registered: TreeLinks::new(),
-        };
-        // SAFETY: both places were reserved for these types.
-        let provider = unsafe {
-            source_place.write(source);
-            place.write(provider);
-            Ref::new(place)
-        };
-        self.providers.insert(provider);
-        Ok(provider)
-    }
-
     fn find_open(&self, handle: Address) -> Result<Ref<Provider>> {
         let provider = self.providers.get(handle).filter(|provider| provider.open.load(Relaxed));
         provider.ok_or(Error::Invalid("the provider was destroyed, or never was one"))
     }
 }
 
-pub fn create<S: Source + 'static>(name: &[u8], source: S) -> Result<Ref<Provider>> {
-    REGISTRY.lock().add(name, source)
+/// A source that could not be made fails under the name that it would have had.
+pub fn create<S: Source + 'static>(name: &[u8], source: Outcome<S>) -> Result<Ref<Provider>> {
+    let source = source.map_err(|native| {
+        let provider = Identity::new(Address(0), name);
+        Fault { provider, for_metadata: false, operation: Operation::Create, size: 0, native }
+    })?;
+    let reserve = |heap: &mut Heap| {
+        let place = heap.reserve::<Provider>()?;
+        // SAFETY: reserved on the line above, and never written or shared.
+        let undo = |heap: &mut Heap| unsafe { heap.delete(Ref::new(place)) };
+        Ok((place, heap.reserve::<S>().inspect_err(|_| undo(heap))?))
+    };
+    let (place, source_place) = library_heap::grow_for(reserve).map_err(Error::NoBookkeeping)?;
+    let provider = Provider {
+        identity: Identity::new(Address::of(place.as_ptr()), name),
+        traits: source.traits(),
+        source: source_place,
+        references: AtomicUsize::new(1),
+        open: AtomicBool::new(true),
+        inherited: AtomicBool::new(false),
+        ignores_alignment: AtomicBool::new(false),
+        fate: Default::default(),
+        registered: TreeLinks::new(),
+    };
+    // SAFETY: both places were reserved for these types.
+    let provider = unsafe {
+        source_place.write(source);
+        place.write(provider);
+        Ref::new(place)
+    };
+    REGISTRY.lock().providers.insert(provider);
+    Ok(provider)
 }
 
 /// Ends the caller's handle, and frees what `provider_alloc` gave.
@@ -80,7 +81,10 @@ pub fn destroy(handle: Address) -> Result<()> {
     }
     let provider = {
         let registry = REGISTRY.lock();
-        registry.find_open(handle).inspect(|provider| provider.open.store(false, Relaxed))?
+        let provider = registry.find_open(handle)?;
+        provider.check_not_inherited()?;
+        provider.open.store(false, Relaxed);
+        provider
     };
     Share(provider).free_all_direct()
 }
@@ -101,19 +105,34 @@ impl Share {
         Ok(Self(provider))
     }
 
+    pub fn of_or_default(handle: Option<Address>) -> Result<Self> {
+        handle.map_or_else(Self::of_default, Self::of)
+    }
+
     /// The provider of pools that name none. It lives for ever, so its shares are not counted.
-    pub fn of_default() -> Result<Self> {
-        // SAFETY: null, or a provider that is never freed.
-        let existing = || unsafe { Ref::from_ptr(DEFAULT.load(Acquire)) };
-        if let Some(provider) = existing() {
-            return Ok(Self(provider));
+    fn of_default() -> Result<Self> {
+        loop {
+            // SAFETY: null, or a provider that is never freed.
+            if let Some(provider) = unsafe { Ref::from_ptr(DEFAULT.load(Acquire)) } {
+                return Ok(Self(provider));
+            }
+            // Dropping this frees it, unless it has become the default.
+            let candidate = Self(create(b"os", Ok(Spare::new()))?);
+            let _ =
+                DEFAULT.compare_exchange(ptr::null_mut(), candidate.0.as_ptr(), Release, Relaxed);
         }
-        let registry = REGISTRY.lock();
-        let provider = existing().map_or_else(|| registry.add(b"os", Spare::new()), Ok)?;
-        DEFAULT.store(provider.as_ptr(), Release);
-        Ok(Self(provider))
     }
 }
+
+impl Clone for Share {
+    fn clone(&self) -> Self {
+        self.references.fetch_add(1, Relaxed);
+        Self(self.0)
+    }
+}
+
+// SAFETY: a provider is thread-safe.
+unsafe impl Sync for Share {}
 
 impl Provider {
     pub fn is_default(&self) -> bool {
@@ -140,6 +159,8 @@ impl Drop for Share {
         self.source().close();
         let (source, size): (NonNull<u8>, _) = (self.source.cast(), size_of_val(self.source()));
         // SAFETY: that was the last share, and the registry no longer leads here.
+        unsafe { self.source.drop_in_place() };
+        // SAFETY: as above.
         library_heap::with(|heap| unsafe {
             heap.free(crate::base::Kind::Record, Address::of(source.as_ptr()), size);
             heap.delete(self.0);

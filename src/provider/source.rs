@@ -2,7 +2,8 @@
 
 use super::MAX_SIZE;
 use crate::base::{Address, Range};
-use crate::error::{Code, NativeError};
+use crate::error::{Code, Fault, NativeError};
+use crate::sys::file::Fd;
 use crate::sys::lock::RawLock;
 use crate::sys::memory;
 
@@ -13,6 +14,29 @@ pub struct Grant {
     pub range: Range,
     /// How many bytes at its start may hold old contents. The rest reads as zero.
     pub dirty: usize,
+}
+
+/// Where a run of addresses is in a file or a dma-buf.
+#[derive(Clone, Copy)]
+pub struct Backing {
+    /// Open while the allocation lasts.
+    pub fd: Fd,
+    pub is_dma_buf: bool,
+    pub mapped: Range,
+    pub offset: usize,
+}
+
+impl Backing {
+    pub fn offset_of(&self, address: Address) -> usize {
+        self.offset + (address - self.mapped.start)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Look,
+    /// Another process will map it.
+    Export,
 }
 
 /// What a pool needs to know of a kind of memory.
@@ -34,6 +58,10 @@ pub struct Traits {
     pub joins: bool,
     /// Each block must be an allocation of its own.
     pub chunk_per_block: bool,
+    /// It tries smaller sizes by itself, in [`Source::allocate_between`].
+    pub backs_off: bool,
+    /// Asking it is as quick as a large allocation, and all that it gives counts against somebody.
+    pub is_near: bool,
     pub commits: bool,
     pub purges: bool,
     pub copies: bool,
@@ -55,6 +83,8 @@ impl Traits {
             anonymous: false,
             joins: false,
             chunk_per_block: false,
+            backs_off: false,
+            is_near: false,
             commits: false,
             purges: false,
             copies: false,
@@ -71,8 +101,19 @@ pub trait Source: Sync {
     /// `alignment` is a wish.
     fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant>;
 
+    /// A source that backs off gives as much of `wish` as it can, and fails only below `least`.
+    fn allocate_between(&self, _least: usize, wish: usize, alignment: usize) -> Outcome<Grant> {
+        self.allocate(wish, alignment)
+    }
+
     /// Gets one whole allocation back, which nothing uses any more.
     fn free(&self, range: Range) -> Outcome;
+
+    /// The same from an owner that is being destroyed, perhaps with blocks live. At most `touched`
+    /// bytes of it are resident.
+    fn retire(&self, range: Range, _touched: usize) -> Outcome {
+        self.free(range)
+    }
 
     /// Backs part of an allocation, before its first use and after a purge.
     fn commit(&self, _range: Range) -> Outcome {
@@ -95,9 +136,24 @@ pub trait Source: Sync {
     /// Hears, under a pool's lock, that an allocation has gained purged gaps or has lost the last.
     fn note_sparse(&self, _allocation: Range, _sparse: bool) {}
 
-    /// May keep an allocation of a dying pool in place of freeing it. Returns whether it did.
-    fn keep_for_next_pool(&self, _range: Range, _touched: usize) -> bool {
-        false
+    /// The descriptor behind an address, if it is the source's and has one. Under the atlas's lock.
+    fn backing(&self, _address: Address, _purpose: Purpose) -> Option<Backing> {
+        None
+    }
+
+    /// Whether the CPU may touch an address of the source's at any time. Under the atlas's lock.
+    fn is_host_accessible_at(&self, _address: Address) -> bool {
+        self.traits().host_accessible
+    }
+
+    /// What has killed a provider whose memory this one has handed out. Under the atlas's lock.
+    fn fatal_fault_below(&self) -> Option<Fault> {
+        None
+    }
+
+    /// For a source that fails on cue: how many calls it has counted.
+    fn counted_calls(&self) -> Option<usize> {
+        None
     }
 
     /// The source's own lock, of rank `Provider`, for the fork handlers.
@@ -105,7 +161,7 @@ pub trait Source: Sync {
         None
     }
 
-    /// The last call that a source gets.
+    /// The last call that a source gets, if it ever became a provider.
     fn close(&self) {}
 }
 

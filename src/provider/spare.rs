@@ -1,6 +1,7 @@
 //! The default provider: OS memory, with a few pieces kept from destroyed pools for the next ones.
 
-use super::{Grant, Os, Outcome, Source, Traits};
+use super::os::OS;
+use super::{Grant, Outcome, Source, Traits};
 use crate::base::{MIB, Range};
 use crate::sys::lock::{Lock, Rank, RawLock};
 
@@ -54,13 +55,13 @@ impl Spare {
     /// Unmaps what is kept. Returns whether there was any.
     fn clear(&self) -> bool {
         let shelf = std::mem::take(&mut *self.0.lock());
-        shelf.pieces[..shelf.count].iter().filter(|piece| Os.free(piece.range).is_ok()).count() > 0
+        shelf.pieces[..shelf.count].iter().filter(|piece| OS.free(piece.range).is_ok()).count() > 0
     }
 }
 
 impl Source for Spare {
     fn traits(&self) -> Traits {
-        Os.traits()
+        OS.traits()
     }
 
     fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
@@ -68,24 +69,25 @@ impl Source for Spare {
         if let Some(Piece { range, touched }) = self.0.lock().take(suits) {
             return Ok(Grant { range, dirty: touched });
         }
-        Os.allocate(len, alignment)
-            .or_else(|error| if self.clear() { Os.allocate(len, alignment) } else { Err(error) })
+        OS.allocate(len, alignment)
+            .or_else(|error| if self.clear() { OS.allocate(len, alignment) } else { Err(error) })
     }
 
     fn free(&self, range: Range) -> Outcome {
-        Os.free(range)
+        OS.free(range)
     }
 
     fn purge(&self, range: Range) -> Outcome {
-        Os.purge(range)
+        OS.purge(range)
     }
 
     fn note_sparse(&self, allocation: Range, sparse: bool) {
-        Os.note_sparse(allocation, sparse);
+        OS.note_sparse(allocation, sparse);
     }
 
-    fn keep_for_next_pool(&self, range: Range, touched: usize) -> bool {
-        self.0.lock().put(Piece { range, touched })
+    fn retire(&self, range: Range, touched: usize) -> Outcome {
+        let is_kept = self.0.lock().put(Piece { range, touched });
+        if is_kept { Ok(()) } else { OS.free(range) }
     }
 
     fn raw_lock(&self) -> Option<&RawLock> {

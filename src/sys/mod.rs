@@ -1,9 +1,15 @@
 //! The operating system: system calls, thread-local words and locks.
 
 pub mod clock;
+pub mod dma;
+pub mod file;
 pub mod heartbeat;
 pub mod hooks;
 pub mod lock;
 pub mod memory;
+pub mod numa;
 pub mod process;
+pub mod seam;
 pub mod tls;
+
+pub use seam::{Result, SystemError};

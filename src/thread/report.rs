@@ -93,12 +93,12 @@ pub fn fail(failure: &Failure, was_allocating: bool, stack: Stack<'_>) {
         None => tls::UNRECORDED_CODE.set(failure.error.code() as usize),
     }
     if PRINTING.load(Relaxed) || HAS_HANDLER.load(Relaxed) {
-        publish(failure, was_allocating);
+        publish(failure);
     }
 }
 
 #[inline(never)]
-fn publish(failure: &Failure, was_allocating: bool) {
+fn publish(failure: &Failure) {
     if PRINTING.load(Relaxed) {
         let print_record = |record: &mut Record| {
             // SAFETY: the record lends a C string, which stays until this thread's next failure.
@@ -106,13 +106,7 @@ fn publish(failure: &Failure, was_allocating: bool) {
         };
         with_record(print_record).unwrap_or_else(|| print_message(failure));
     }
-    let stack = with_record(|record| record.trace.clone());
     call_handler(failure);
-    // The handler's own calls may have failed, but the caller is owed this failure.
-    with_record(|record| {
-        record.store(failure, was_allocating);
-        record.trace = stack.unwrap_or(Trace::EMPTY);
-    });
 }
 
 /// Tells of a failure to give memory back, inside a call that goes on and so leaves the record alone.
@@ -123,15 +117,7 @@ pub fn announce(pool: Option<Identity>, error: &Error) {
     if PRINTING.load(Relaxed) {
         print_message(failure);
     }
-    if HAS_HANDLER.load(Relaxed) {
-        let saved = save_record();
-        call_handler(failure);
-        if let Some(saved) = saved {
-            with_record(|record| record.restore(&saved));
-            // SAFETY: the copy made above.
-            unsafe { library_heap::delete(saved) };
-        }
-    }
+    call_handler(failure);
 }
 
 /// A function of its own, so that the copy is off the stack while the handler runs.
@@ -141,11 +127,16 @@ fn save_record() -> Option<Ref<Record>> {
     with_record(|record| library_heap::put(record.clone()).ok())?
 }
 
+/// The handler's own calls may fail, but the record is put back as it was.
 fn call_handler(failure: &Failure) {
     let handler = *HANDLER.lock();
-    if let Some(handler) = handler.filter(|_| !tls::IN_ERROR_HANDLER.is_raised()) {
-        let _inside = tls::IN_ERROR_HANDLER.raise();
-        process::call_host(|| (handler.call)(handler.context, failure));
+    let Some(handler) = handler.filter(|_| !tls::IN_ERROR_HANDLER.is_raised()) else { return };
+    let (_inside, saved) = (tls::IN_ERROR_HANDLER.raise(), save_record());
+    process::call_host(|| (handler.call)(handler.context, failure));
+    if let Some(saved) = saved {
+        with_record(|record| record.restore(&saved));
+        // SAFETY: the copy made above.
+        unsafe { library_heap::delete(saved) };
     }
 }
 

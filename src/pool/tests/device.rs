@@ -2,7 +2,8 @@
 
 use crate::base::{Address, KIB, Range};
 use crate::error::{Code, NativeError};
-use crate::provider::{Grant, Os, Outcome, Source, Traits};
+use crate::provider::os::OS;
+use crate::provider::{Grant, Outcome, Source, Traits};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
@@ -80,11 +81,11 @@ impl Source for &'static Device {
 
     fn allocate(&self, len: usize, _wish_to_ignore: usize) -> Outcome<Grant> {
         assert!(len.is_multiple_of(PAGE));
-        let host = Os.allocate(len, PAGE)?.range;
-        crate::sys::memory::wish_huge_pages(host.start.0, len, false);
+        let host = OS.allocate(len, PAGE)?.range;
+        crate::sys::memory::set_huge_pages(host.start.0, len, false).unwrap();
         let range = Range { start: Address(host.start.0 | DEVICE_BIT), len };
         if !self.traits.commits {
-            self.back(range).inspect_err(|_| Os.free(host).unwrap())?;
+            self.back(range).inspect_err(|_| OS.free(host).unwrap())?;
             Device::poison(range);
         }
         self.books.lock().unwrap().allocations.insert(range.start, len);
@@ -95,7 +96,7 @@ impl Source for &'static Device {
         let mut books = self.books.lock().unwrap();
         assert_eq!(books.allocations.remove(&range.start), Some(range.len));
         books.backed_pages.retain(|page| !pages(range).contains(page));
-        Os.free(Range { start: Address(range.start.0 & !DEVICE_BIT), ..range })
+        OS.free(Range { start: Address(range.start.0 & !DEVICE_BIT), ..range })
     }
 
     fn commit(&self, range: Range) -> Outcome {

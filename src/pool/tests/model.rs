@@ -196,7 +196,10 @@ impl<'a> Model<'a> {
         self.pool.reset().unwrap();
         self.live.clear();
         self.starts.clear();
-        assert_eq!(self.pool.held(), held);
+        assert_eq!(
+            self.pool.held(),
+            if self.pool.provider.traits.chunk_per_block { 0 } else { held }
+        );
         self.check_accounts();
     }
 

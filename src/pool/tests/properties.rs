@@ -5,7 +5,8 @@ use super::device::Device;
 use super::model::Model;
 use crate::base::{Address, GIB, KIB, MIB, Range};
 use crate::pool::Options;
-use crate::provider::{Fixed, Os, Traits};
+use crate::provider::os::OS;
+use crate::provider::{Fixed, Traits};
 
 /// `POOL_TEST_SEEDS` asks for a longer search.
 fn seeds() -> std::ops::Range<u64> {
@@ -41,7 +42,7 @@ fn default_memory() {
 fn os_memory_under_a_limit() {
     assert!(
         check(21, || (
-            TestPool::on(Os, Options { limit: Some(3 * MIB), ..Options::default() }),
+            TestPool::on(OS, Options { limit: Some(3 * MIB), ..Options::default() }),
             None
         )) > 0
     );
@@ -51,7 +52,7 @@ fn os_memory_under_a_limit() {
 fn os_memory_in_small_chunks() {
     assert_eq!(
         check(19, || (
-            TestPool::on(Os, Options { chunk_size: Some(200 * KIB), ..Options::default() }),
+            TestPool::on(OS, Options { chunk_size: Some(200 * KIB), ..Options::default() }),
             None
         )),
         0

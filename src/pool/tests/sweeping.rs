@@ -6,7 +6,8 @@ use crate::error::Code;
 use crate::pool::arena::Usage;
 use crate::pool::states::FREE;
 use crate::pool::{Options, front};
-use crate::provider::{Grant, Os, Outcome, Source, Traits};
+use crate::provider::os::OS;
+use crate::provider::{Grant, Outcome, Source, Traits};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -57,7 +58,7 @@ fn slabs_that_collide_in_the_front_table_work_without_it() {
 
 #[test]
 fn trim_finds_frees_that_raced_with_parking() {
-    let pool = TestPool::on(Os, Options::default());
+    let pool = TestPool::on(OS, Options::default());
     let blocks = fill(&pool, 256, 4 * MIB);
     let parked =
         blocks.iter().filter(|&&block| front::find(pool.0.as_ptr(), block).is_none()).count();
@@ -77,7 +78,7 @@ fn trim_finds_frees_that_raced_with_parking() {
 #[test]
 fn a_hot_loop_beside_much_live_data_keeps_to_a_few_blocks() {
     for size in [64, KIB, 8 * KIB] {
-        let pool = TestPool::on(Os, Options::default());
+        let pool = TestPool::on(OS, Options::default());
         let _live = fill(&pool, size, 32 * MIB);
         let mut used = BTreeSet::new();
         for _ in 0..2000 {
@@ -93,7 +94,7 @@ fn a_hot_loop_beside_much_live_data_keeps_to_a_few_blocks() {
 
 #[test]
 fn memory_freed_in_one_size_serves_another() {
-    let pool = TestPool::on(Os, Options::default());
+    let pool = TestPool::on(OS, Options::default());
     for size in [32, 200, 1000, 5000, 70_000, 300_000] {
         fill(&pool, size, 20 * MIB).into_iter().for_each(|block| pool.release(block).unwrap());
     }

@@ -4,16 +4,21 @@ use super::boundary::Scene;
 use super::cast::{self, Output, Versioned};
 use super::provider::{
     PROVIDER_FLAG_CHUNK_PER_BLOCK, PROVIDER_FLAG_HOST_ACCESSIBLE, PROVIDER_FLAG_SHARED,
-    PROVIDER_FLAG_ZEROED, check_flags, create, min_alignment, provider_t,
+    PROVIDER_FLAG_ZEROED, check_flags, create, min_alignment, provider_t, share,
 };
 use super::result::{
     POOL_ERROR_NOT_SUPPORTED, POOL_ERROR_OUT_OF_MEMORY, POOL_SUCCESS, pool_result_t,
 };
-use crate::base::{Address, Range, Text};
-use crate::error::{Code, Error, NativeError, Result, check_alignment};
+use crate::base::{Address, Range};
+use crate::error::{Code, Error, NativeError, Operation, Result, check_alignment};
 use crate::provider::{Grant, Outcome, Source, Traits};
 use crate::sys::process;
 use std::ffi::{c_char, c_void};
+
+/// What a provider's callback returns when all its memory is dead, as after a lost device. Callers
+/// get POOL_ERROR_PROVIDER_SPECIFIC, and so does every later allocation from its pools. Those can
+/// still be freed to, trimmed and destroyed.
+pub const PROVIDER_ERROR_FATAL: pool_result_t = 256;
 
 /// Where a callback that fails says why. It arrives zeroed.
 #[repr(C)]
@@ -25,7 +30,8 @@ pub struct pool_native_error_t {
 }
 
 /// A kind of memory, as callbacks. Each gets the user pointer given to provider_create. One that
-/// fails fills in *error and returns POOL_ERROR_OUT_OF_MEMORY or POOL_ERROR_PROVIDER_SPECIFIC.
+/// fails fills in *error and returns POOL_ERROR_OUT_OF_MEMORY, POOL_ERROR_PROVIDER_SPECIFIC or
+/// PROVIDER_ERROR_FATAL.
 #[repr(C)]
 pub struct provider_ops_t {
     /// Set to sizeof(provider_ops_t).
@@ -128,7 +134,28 @@ pub unsafe extern "C" fn provider_create(
         let (ops, out) = unsafe { (cast::read_versioned(ops)?, Output::new(out, "out")?) };
         // SAFETY: the header's conventions.
         let name = unsafe { cast::text(ops.name, b"custom") };
-        create(name, Callbacks { traits: traits_of(&ops)?, ops, user }, out)
+        create(name, Ok(Callbacks { traits: traits_of(&ops)?, ops, user }), out)
+    })
+}
+
+/// Does what a callback's PROVIDER_ERROR_FATAL does, for a loss that the program learnt of some other
+/// way. It works on any provider but the default one. Only a provider's first fatal error is kept.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn provider_set_fatal_error(
+    provider: *mut provider_t,
+    native_code: i32,
+    message: *const c_char,
+) -> pool_result_t {
+    Scene::new("provider_set_fatal_error").run(|_| {
+        let provider = share(provider, "provider")?;
+        if provider.is_default() {
+            return Err(Error::Invalid("the default provider is the library's own"));
+        }
+        // SAFETY: the header's conventions.
+        let native =
+            native_error(PROVIDER_ERROR_FATAL, native_code, unsafe { cast::text(message, b"") });
+        provider.fault(Operation::None, 0, native);
+        Ok(())
     })
 }
 
@@ -187,18 +214,23 @@ fn invoke<F>(
     let returned = callback.map_or(POOL_ERROR_NOT_SUPPORTED, |callback| {
         process::call_host(|| call(callback, &mut error))
     });
+    if returned == POOL_SUCCESS {
+        Ok(())
+    } else {
+        Err(native_error(returned, error.code, &error.message.map(|byte| byte as u8)))
+    }
+}
+
+pub(super) fn native_error(returned: pool_result_t, code: i32, message: &[u8]) -> NativeError {
     let result = match returned {
-        POOL_SUCCESS => return Ok(()),
         POOL_ERROR_OUT_OF_MEMORY => Code::OutOfMemory,
         POOL_ERROR_NOT_SUPPORTED => Code::NotSupported,
         _ => Code::ProviderSpecific,
     };
-    Err(NativeError {
-        result,
-        code: error.code,
-        message: Text::new(&error.message.map(|byte| byte as u8)),
-        names_code: false,
-    })
+    NativeError {
+        is_fatal: returned == PROVIDER_ERROR_FATAL,
+        ..NativeError::foreign(result, code, message)
+    }
 }
 
 impl Source for Callbacks {

@@ -1,0 +1,15 @@
+//! Creating each kind of provider. In the order of the header.
+
+mod os;
+
+mod fixed;
+
+mod file;
+
+mod dma;
+
+mod callbacks;
+
+mod composed;
+
+use super::{boundary, cast, pool, provider, result};

@@ -1,0 +1,132 @@
+//! A pool as a provider, for a budget within a budget.
+
+use super::room::Request;
+use super::{Pool, atlas};
+use crate::base::{Address, Range, Ref};
+use crate::error::{Error, Fault, Identity, NativeError, Result};
+use crate::provider::registry::Share;
+use crate::provider::{Backing, Grant, Outcome, Purpose, Source, Traits};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// The parent may be destroyed whenever it has nothing on loan, so each new loan looks it up.
+pub struct Lender {
+    parent: Identity,
+    parents_provider: Share,
+}
+
+impl Lender {
+    pub fn new(parent: &Pool) -> Result<Self> {
+        parent.pass_gate()?;
+        Ok(Self { parent: parent.identity, parents_provider: parent.provider.clone() })
+    }
+
+    /// The parent, which stays until the loan is ended.
+    fn start_loan(&self) -> Result<Ref<Pool>> {
+        let atlas = atlas::lock();
+        let parent = atlas
+            .pools
+            .get(self.parent.handle)
+            .filter(|pool| pool.identity.serial == self.parent.serial);
+        parent
+            .inspect(|parent| _ = parent.loans.fetch_add(1, Relaxed))
+            .ok_or(Error::InvalidState("it has been destroyed"))
+    }
+
+    fn blame_parent(&self, error: Error) -> NativeError {
+        NativeError {
+            code: error.native_code(),
+            ..NativeError::new(error.code(), format_args!("pool {}: {error}", self.parent))
+        }
+    }
+}
+
+impl Pool {
+    /// Destroying or resetting a pool would pull the memory from under those that borrow from it.
+    pub(super) fn check_no_loans(&self) -> Result<()> {
+        // Acquires the borrower's last use of the pool.
+        match self.loans.load(Acquire) {
+            0 => Ok(()),
+            _ => Err(Error::InvalidState(
+                "other pools have memory from this one through provider_create_from_pool; destroy them first",
+            )),
+        }
+    }
+
+    /// An extent rather than a block of a slab, so that the borrower's own slabs get front entries.
+    fn lend(&self, least: usize, wish: usize, alignment: usize) -> Result<Grant> {
+        self.pass_allocation_gate()?;
+        self.touch();
+        // Only what is needed is worth evicting for.
+        let (block, len) = match self.allocate_extent(&Request::new(wish, alignment)) {
+            Ok(block) => (block, wish),
+            Err(_) => (self.allocate_from_arena(least, alignment)?, least),
+        };
+        Ok(Grant { range: Range { start: block.start, len }, dirty: block.dirty.min(len) })
+    }
+}
+
+impl Source for Lender {
+    fn traits(&self) -> Traits {
+        let theirs = self.parents_provider.traits;
+        let granularity = if theirs.chunk_per_block {
+            theirs.granularity.max(theirs.min_alignment)
+        } else {
+            theirs.min_alignment
+        };
+        Traits {
+            granularity,
+            capacity: None,
+            anonymous: false,
+            joins: false,
+            commits: false,
+            purges: false,
+            backs_off: true,
+            is_near: true,
+            ..theirs
+        }
+    }
+
+    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+        self.allocate_between(len, len, alignment)
+    }
+
+    fn allocate_between(&self, least: usize, wish: usize, alignment: usize) -> Outcome<Grant> {
+        let lent = self.start_loan().and_then(|parent| {
+            parent
+                .lend(least, wish, alignment)
+                .inspect_err(|_| _ = parent.loans.fetch_sub(1, Release))
+        });
+        lent.map_err(|error| self.blame_parent(error))
+    }
+
+    fn free(&self, range: Range) -> Outcome {
+        // SAFETY: a pool that has a loan out cannot be destroyed.
+        let parent = unsafe { &*self.parent.handle.pointer::<Pool>() };
+        let freed = parent.free(range.start);
+        parent.loans.fetch_sub(1, Release);
+        freed.map_err(|error| self.blame_parent(error))
+    }
+
+    fn copy(&self, from: Range, to: Address) -> Outcome {
+        // SAFETY: a source is given only blocks of its own that the pool is moving.
+        unsafe { self.parents_provider.copy(from, to) }.map_err(|error| self.blame_parent(error))
+    }
+
+    fn fill(&self, range: Range, value: u8) -> Outcome {
+        // SAFETY: a source is given only a block of its own that nobody has seen yet.
+        unsafe { self.parents_provider.fill(range, value) }
+            .map_err(|error| self.blame_parent(error))
+    }
+
+    fn backing(&self, address: Address, purpose: Purpose) -> Option<Backing> {
+        self.parents_provider.source().backing(address, purpose)
+    }
+
+    fn is_host_accessible_at(&self, address: Address) -> bool {
+        self.parents_provider.source().is_host_accessible_at(address)
+    }
+
+    fn fatal_fault_below(&self) -> Option<Fault> {
+        self.parents_provider.fatal_fault()
+    }
+}

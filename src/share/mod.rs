@@ -1,0 +1,64 @@
+//! Blocks exported to other processes, and opened from them.
+//!
+//! The caller carries the descriptor across, by whatever means, so no process needs rights over
+//! another.
+
+mod handle;
+pub mod import;
+
+pub use handle::HANDLE_SIZE;
+
+use crate::base::Address;
+use crate::error::{Error, Result};
+use crate::pool::atlas;
+use crate::provider::{Backing, Purpose};
+use crate::sys::dma::{self, Access, Edge};
+use crate::sys::file::Fd;
+use handle::{Chunk, Handle};
+
+const NO_DESCRIPTOR: Error = Error::NotSupported(
+    "this memory has no descriptor; use a provider of shared memory, of a shared file or of dma-bufs",
+);
+
+/// What is behind the live block of a pool that holds `address`.
+pub fn backing_of(address: Address) -> Result<Backing> {
+    atlas::backing(address, Purpose::Look)?.backing.ok_or(NO_DESCRIPTOR)
+}
+
+/// A borrowed descriptor and a handle for the live block that starts at `address`.
+pub fn export(address: Address) -> Result<(Fd, [u8; HANDLE_SIZE])> {
+    let found = atlas::backing(address, Purpose::Export)?;
+    if found.block.start != address {
+        return Err(Error::InteriorPointer {
+            offset: address - found.block.start,
+            block: found.block,
+        });
+    }
+    let Backing { fd, is_dma_buf, mapped, offset } = found.backing.ok_or(NO_DESCRIPTOR)?;
+    let status = fd.status()?;
+    let chunk = Chunk { device: status.st_dev, inode: status.st_ino, offset, len: mapped.len };
+    let handle = Handle {
+        chunk,
+        is_dma_buf,
+        block_offset: address - mapped.start,
+        block_len: found.block.len,
+    };
+    Ok((fd, handle.encode()))
+}
+
+/// Begins or ends the CPU's access to a block of a pool, or to one that was opened.
+pub fn sync(address: Address, access: Access, edge: Edge) -> Result<()> {
+    let buffer = match import::dma_buf_at(address) {
+        Some(buffer) => buffer,
+        None => {
+            let found = atlas::backing(address, Purpose::Look)?;
+            let buffer =
+                found.backing.filter(|backing| backing.is_dma_buf).map(|backing| backing.fd);
+            if buffer.is_none() && !found.is_host_accessible {
+                return Err(Error::NotSupported("the CPU cannot touch this memory"));
+            }
+            buffer
+        }
+    };
+    Ok(buffer.map_or(Ok(()), |buffer| dma::sync(buffer, access, edge))?)
+}

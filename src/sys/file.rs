@@ -1,0 +1,199 @@
+//! Descriptors, and the files behind them.
+
+use super::seam::{self, Result, SystemError};
+use nix::errno::Errno;
+use nix::fcntl::{self, FallocateFlags, FcntlArg, OFlag, SealFlag};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::{FileStat, Mode, fstat};
+use std::ffi::{CStr, c_int};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+
+const OWNER_ONLY: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
+
+/// A descriptor that somebody else closes. Only the kernel knows whether it is open.
+#[derive(Clone, Copy)]
+pub struct Fd(pub c_int);
+
+impl AsFd for Fd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it is only passed to the kernel, which refuses one that is not open, as -2 is not.
+        unsafe { BorrowedFd::borrow_raw(if self.0 == -1 { -2 } else { self.0 }) }
+    }
+}
+
+/// A descriptor of the library's, closed on exec and when dropped.
+pub struct Descriptor(Fd);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        let fd = self.0;
+        // Linux closes it whatever it answers, and nothing was written through it.
+        // SAFETY: the descriptor is this value's own.
+        let _ = seam::call_once(c"close", &[fd.number()], || {
+            Errno::result(unsafe { libc::close(fd.0) }).map(|_| 0)
+        });
+    }
+}
+
+impl std::ops::Deref for Descriptor {
+    type Target = Fd;
+
+    fn deref(&self) -> &Fd {
+        &self.0
+    }
+}
+
+/// Where a name is looked up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Namespace {
+    Files,
+    SharedMemory,
+}
+
+impl Namespace {
+    pub fn open(self, name: &CStr, flags: OFlag) -> Result<Descriptor> {
+        let flags = flags | OFlag::O_CLOEXEC;
+        let arguments =
+            [name.as_ptr().expose_provenance(), flags.bits() as usize, OWNER_ONLY.bits() as usize];
+        match self {
+            // Without the last two, a FIFO could block and a terminal could be adopted.
+            Self::Files => Descriptor::from_call(c"open", &arguments, || {
+                fcntl::open(name, flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, OWNER_ONLY)
+            }),
+            Self::SharedMemory => Descriptor::from_call(c"shm_open", &arguments, || {
+                mman::shm_open(name, flags, OWNER_ONLY)
+            }),
+        }
+    }
+
+    pub fn unlink(self, name: &CStr) -> Result {
+        let arguments = [name.as_ptr().expose_provenance()];
+        match self {
+            Self::Files => seam::command(c"unlink", &arguments, || nix::unistd::unlink(name)),
+            Self::SharedMemory => {
+                seam::command(c"shm_unlink", &arguments, || mman::shm_unlink(name))
+            }
+        }
+    }
+}
+
+impl Descriptor {
+    /// Takes over the result of a call that makes a descriptor.
+    pub(super) fn adopt(number: usize) -> Self {
+        Self(Fd(number as c_int))
+    }
+
+    fn from_call(
+        name: &'static CStr,
+        arguments: &[usize],
+        real: impl Fn() -> nix::Result<OwnedFd>,
+    ) -> Result<Self> {
+        seam::call(name, arguments, || Ok(real()?.into_raw_fd() as usize)).map(Self::adopt)
+    }
+
+    /// A file in memory that can never shrink, so that no mapping of it loses its pages.
+    pub fn sealed_memfd(name: &CStr) -> Result<Self> {
+        let memfd = Self::memfd(name, MFdFlags::MFD_ALLOW_SEALING)?;
+        let arguments = [memfd.number(), libc::F_ADD_SEALS as usize, libc::F_SEAL_SHRINK as usize];
+        seam::command(c"fcntl(F_ADD_SEALS)", &arguments, || {
+            fcntl::fcntl(*memfd, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK)).map(drop)
+        })?;
+        Ok(memfd)
+    }
+
+    pub fn memfd(name: &CStr, flags: MFdFlags) -> Result<Self> {
+        let flags = flags | MFdFlags::MFD_CLOEXEC;
+        Self::from_call(
+            c"memfd_create",
+            &[name.as_ptr().expose_provenance(), flags.bits() as usize],
+            || memfd_create(name, flags),
+        )
+    }
+
+    /// Makes it the caller's to close.
+    pub fn give_away(self) -> Fd {
+        std::mem::ManuallyDrop::new(self).0
+    }
+}
+
+impl Fd {
+    pub(super) fn number(self) -> usize {
+        self.0 as usize
+    }
+
+    pub fn duplicate(self) -> Result<Descriptor> {
+        let arguments = [self.number(), libc::F_DUPFD_CLOEXEC as usize];
+        seam::call(c"fcntl(F_DUPFD_CLOEXEC)", &arguments, || {
+            Ok(fcntl::fcntl(self, FcntlArg::F_DUPFD_CLOEXEC(0))? as usize)
+        })
+        .map(Descriptor::adopt)
+    }
+
+    pub fn status(self) -> Result<FileStat> {
+        // SAFETY: plain numbers.
+        let mut status: FileStat = unsafe { std::mem::zeroed() };
+        let place = &raw mut status;
+        // SAFETY: the variable above.
+        seam::command(c"fstat", &[self.number(), place.expose_provenance()], || {
+            fstat(self).map(|real| unsafe { place.write(real) })
+        })?;
+        Ok(status)
+    }
+
+    /// Gives a range of the file its disk blocks, growing the file if need be.
+    pub fn allocate(self, offset: usize, len: usize) -> Result {
+        check_size_limit(c"fallocate", offset + len)?;
+        self.fallocate(c"fallocate", FallocateFlags::empty(), offset, len)
+    }
+
+    /// Frees a range's disk blocks. It reads as zero, and the file keeps its length.
+    pub fn punch(self, offset: usize, len: usize) -> Result {
+        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        self.fallocate(c"fallocate(FALLOC_FL_PUNCH_HOLE)", mode, offset, len)
+    }
+
+    fn fallocate(
+        self,
+        name: &'static CStr,
+        mode: FallocateFlags,
+        offset: usize,
+        len: usize,
+    ) -> Result {
+        seam::command(name, &[self.number(), mode.bits() as usize, offset, len], || {
+            fcntl::fallocate(self, mode, offset as libc::off_t, len as libc::off_t)
+        })
+    }
+
+    pub fn set_len(self, len: usize) -> Result {
+        check_size_limit(c"ftruncate", len)?;
+        seam::command(c"ftruncate", &[self.number(), len], || {
+            nix::unistd::ftruncate(self, len as libc::off_t)
+        })
+    }
+
+    /// Takes or drops the file's advisory lock, without waiting.
+    pub fn set_locked(self, locked: bool) -> Result {
+        let operation = if locked { libc::LOCK_EX | libc::LOCK_NB } else { libc::LOCK_UN };
+        // SAFETY: it takes only numbers.
+        seam::command(c"flock", &[self.number(), operation as usize], || {
+            Errno::result(unsafe { libc::flock(self.0, operation) }).map(drop)
+        })
+    }
+}
+
+/// The kernel would answer with SIGXFSZ, which kills the process.
+fn check_size_limit(call: &'static CStr, len: usize) -> Result {
+    let is_allowed = getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| len as u64 <= limit);
+    if is_allowed { Ok(()) } else { Err(SystemError { call, errno: Errno::EFBIG }) }
+}
+
+/// The number in a file of sysfs.
+pub fn read_number(path: &CStr) -> Result<usize> {
+    let (file, mut text) = (Namespace::Files.open(path, OFlag::O_RDONLY)?, [0; 32]);
+    let arguments = [file.number(), text.as_mut_ptr().expose_provenance(), text.len()];
+    let len = seam::call(c"read", &arguments, || nix::unistd::read(*file, &mut text))?;
+    let number = str::from_utf8(&text[..len]).ok().and_then(|text| text.trim().parse().ok());
+    number.ok_or(SystemError { call: c"read", errno: Errno::EINVAL })
+}
