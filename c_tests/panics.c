@@ -165,12 +165,14 @@ TEST(while_reporting_another_failure) {
   take_stderr();
   size_t nth = 1;
   for (;; nth++) {
+    heard->last.code = POOL_SUCCESS;
     arm_panic(nth);
     pool_result_t result = pool_trim(NULL, 0);
     if (arm_panic(0) != 0) break;
     CHECK_EQ(result, POOL_ERROR_PANIC);
     CHECK_EQ(exception_get_code(), POOL_ERROR_PANIC);
-    CHECK_EQ(heard->count, nth);
+    // It may have heard of the first failure too, if the panic came after that.
+    CHECK_EQ(heard->last.code, POOL_ERROR_PANIC);
   }
   CHECK_GT(nth, 2);
   CHECK_TEXT(take_stderr(), "");
