@@ -511,7 +511,8 @@ pool_result_t provider_create_fixed(void *memory,
 
 // Creates a provider that maps a file or a DAX device. A file that does not exist is created, for
 // its owner only, and is never removed. It grows as blocks need it; a full disk is OUT_OF_MEMORY
-// with ENOSPC, and pool_trim gives disk space back. pool_destroy leaves the contents in the file.
+// with ENOSPC, and pool_trim gives disk space back. pool_destroy leaves the contents in the file,
+// until another pool takes that part of it.
 //
 // A file that has contents is refused, unless PROVIDER_FLAG_OVERWRITE gives them up or
 // PROVIDER_FLAG_PRIVATE leaves them alone, in which case the file does not grow.
@@ -672,7 +673,8 @@ pool_result_t pool_end_cpu_access(const void *ptr, uint32_t access);
 // fd may be NULL, for a receiver that has a block of the same chunk open.
 //
 // The descriptor reaches all of the file or dma-buf, not just the block. Keep the block live while
-// it is in use there; destroying the pool or exiting leaves its contents as they are.
+// it is in use there. Exiting leaves its contents as they are, and so does destroying the pool,
+// until another pool takes that memory from the provider.
 pool_result_t pool_export_block(const void *ptr,
                                 int *fd,
                                 struct pool_handle_t *handle);

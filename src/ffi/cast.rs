@@ -53,8 +53,8 @@ pub unsafe fn text(text: *const c_char, default: &[u8]) -> &[u8] {
 pub unsafe fn array<'a, T>(first: *const T, count: usize, name: &'static str) -> Result<&'a [T]> {
     match count {
         0 => Ok(&[]),
-        // SAFETY: the caller's promise.
         1..=MAX_ARRAY_LEN => {
+            // SAFETY: the caller's promise.
             required(first, name).map(|_| unsafe { std::slice::from_raw_parts(first, count) })
         }
         _ => Err(Error::InvalidField {

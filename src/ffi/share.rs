@@ -79,7 +79,8 @@ fn access_of(access: u32) -> Result<Access> {
 /// fd may be NULL, for a receiver that has a block of the same chunk open.
 ///
 /// The descriptor reaches all of the file or dma-buf, not just the block. Keep the block live while
-/// it is in use there; destroying the pool or exiting leaves its contents as they are.
+/// it is in use there. Exiting leaves its contents as they are, and so does destroying the pool,
+/// until another pool takes that memory from the provider.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_export_block(
     ptr: *const c_void,

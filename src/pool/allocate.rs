@@ -53,7 +53,7 @@ impl Pool {
         let alignment = alignment.max(self.alignment_mask + 1);
         match self.allocate_small(size, alignment) {
             Some(start) => Ok(Block::used_before(start)),
-            None => self.allocate_from_arena(size, alignment),
+            None => self.allocate_from_arena(Request::new(size, alignment)),
         }
     }
 
@@ -67,15 +67,16 @@ impl Pool {
         )
     }
 
+    /// `wanted` has the caller's own size, which is rounded from here on.
     #[inline(never)]
-    pub(super) fn allocate_from_arena(&self, size: usize, alignment: usize) -> Result<Block> {
+    pub(super) fn allocate_from_arena(&self, wanted: Request) -> Result<Block> {
         self.pass_allocation_gate()?;
-        if size > MAX_SIZE {
+        if wanted.len > MAX_SIZE {
             return Err(Error::ImpossibleSize);
         }
-        match self.allocate_good_size(size, alignment) {
+        match self.allocate_good_size(wanted) {
             Ok(block) => Ok(block),
-            Err(error) => self.allocate_under_pressure(size, alignment, error),
+            Err(error) => self.allocate_under_pressure(wanted, error),
         }
     }
 
@@ -120,9 +121,9 @@ impl Pool {
     }
 
     #[inline]
-    pub(super) fn allocate_good_size(&self, size: usize, alignment: usize) -> Result<Block> {
-        self.check_conceivable(size)?;
-        self.allocate_extent(&Request::new(self.good_size(size), alignment))
+    pub(super) fn allocate_good_size(&self, wanted: Request) -> Result<Block> {
+        self.check_conceivable(wanted.len)?;
+        self.allocate_extent(&wanted.with_len(self.good_size(wanted.len)))
     }
 
     #[inline(never)]
@@ -130,7 +131,8 @@ impl Pool {
         self.tick_quietly();
         self.occupy(*request, |arena, hole, place| {
             let dirty = hole.region.dirty_bytes(place);
-            arena.carve(hole, place, Usage::Block { headroom: request.gap });
+            let block = Usage::Block { headroom: request.gap };
+            arena.carve(hole, place, if request.is_loan { Usage::Lent } else { block });
             Ok(Block { start: place.start, dirty })
         })
     }

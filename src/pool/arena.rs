@@ -17,6 +17,8 @@ pub enum Usage {
     Block {
         headroom: usize,
     },
+    /// A block that is a chunk of another pool, and only that pool's to free.
+    Lent,
     Slab(Ref<Slab>),
     /// In a provider's hands: being committed or purged, or after a purge that failed.
     Withheld,
@@ -170,6 +172,8 @@ impl Arena {
         let extent = self.extents.carve(hole, part, usage);
         if let Usage::Block { headroom } = usage {
             self.headroom += headroom;
+        }
+        if !matches!(usage, Usage::Withheld) {
             self.note_use(extent);
         }
         extent

@@ -8,6 +8,7 @@ use super::chunk::Chunk;
 use super::dormant::Dormitory;
 use crate::base::{Address, Order, Range, Ref, Tree, TreeLinks};
 use crate::error::{Error, Identity, Result};
+use crate::provider::registry::Share;
 use crate::provider::{Backing, Purpose};
 use crate::sys::lock::{Guard, Lock, Rank};
 use std::cell::Cell;
@@ -151,6 +152,7 @@ impl Atlas {
         for chunk in self.innermost(address).into_iter().flat_map(outward) {
             chunk.pool.pass_gate()?;
             match chunk.pool.arena.lock().locate_within(address) {
+                Ok(found) if found.is_lent() => break,
                 Ok(found) => return Ok((found.block, chunk)),
                 Err(error) => _ = innermost_error.get_or_insert(error),
             }
@@ -183,6 +185,10 @@ pub fn block_info(address: Address) -> Result<BlockInfo> {
         block,
         chunk: chunk.range(),
     })
+}
+
+pub fn provider_at(address: Address) -> Option<Share> {
+    lock().innermost(address).map(|chunk| chunk.pool.provider.clone())
 }
 
 pub struct BackedBlock {

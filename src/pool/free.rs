@@ -1,11 +1,12 @@
 //! Freeing, which is the same on every thread.
 
 use super::Pool;
-use super::arena::Usage;
+use super::arena::{Extent, Usage};
 use super::front;
 use super::locate::check_start;
+use super::room::Locked;
 use super::states::{FREE, LIVE};
-use crate::base::Address;
+use crate::base::{Address, Ref};
 use crate::error::Result;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -31,7 +32,7 @@ impl Pool {
         if self.free_parked(address).is_some() {
             return Ok(());
         }
-        let mut arena = self.arena.lock();
+        let arena = self.arena.lock();
         let extent = match arena.locate(address) {
             Ok(located) => located.extent,
             Err(error) => {
@@ -43,8 +44,13 @@ impl Pool {
             slab.live_block_at(address)?.1.store(FREE, Release);
             return Ok(());
         }
+        self.free_extent(arena, extent)
+    }
+
+    #[inline]
+    pub(super) fn free_extent(&self, mut arena: Locked<'_>, extent: Ref<Extent>) -> Result<()> {
+        arena.remember_free(extent.range().start);
         let chunk = arena.release(extent).region;
-        arena.remember_free(address);
         let size = chunk.range().len;
         // A chunk made for one outsized block goes back at once, unless such blocks keep coming.
         if chunk.is_empty.get() && size > self.usual_chunk_size(&arena).max(arena.keep_chunks_up_to)

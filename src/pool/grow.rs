@@ -5,7 +5,7 @@ use super::arena::{Arena, Extent};
 use super::atlas;
 use super::chunk::Chunk;
 use super::room::{Locked, Request};
-use crate::base::{GIB, Heap, HeapFull, KIB, MIB, Range, Ref};
+use crate::base::{GIB, Heap, HeapFull, KIB, MIB, Range, Ref, Search};
 use crate::error::{Code, Error, Fault, NativeError, Operation, Result};
 use crate::provider::{Ask, BACK_OFF, Grant, Provider};
 
@@ -34,7 +34,7 @@ impl Pool {
             // The rest could hold no other slab.
             wish = self.provider.round_up(request.room);
         }
-        self.acquire(arena, request.len, request.alignment, wish)
+        self.acquire(arena, request, wish)
     }
 
     /// Asks a provider whose allocations join for just what the last hole lacks. The hole that is
@@ -53,7 +53,7 @@ impl Pool {
         };
         let lacking = lacking.max(granule);
         let wish = self.chunk_wish(&arena, lacking);
-        self.acquire(arena, lacking, granule, wish)
+        self.acquire(arena, &Request::new(lacking, granule), wish)
     }
 
     /// What the pool asks for when the request at hand needs no more.
@@ -98,10 +98,11 @@ impl Pool {
     fn acquire<'a>(
         &'a self,
         mut arena: Locked<'a>,
-        len: usize,
-        alignment: usize,
+        request: &Request,
         mut wish: usize,
     ) -> Grown<'a> {
+        let (len, alignment, is_final) =
+            (request.len, request.alignment, request.search == Search::Exhaustive);
         let (provider, traits) = (&self.provider, &self.provider.traits);
         let needed = provider.round_up(len);
         let padded = provider.round_up(len + alignment - 1);
@@ -115,9 +116,9 @@ impl Pool {
             let most = wish.max(padded).min(allowance);
             let transfer = self.transfers.start(if traits.commits { 0 } else { most });
             drop(arena);
-            match provider
-                .allocate(&Ask { size: len, alignment, wish, most }, &|error| self.defer(error))
-            {
+            match provider.allocate(&Ask { size: len, alignment, wish, most, is_final }, &|error| {
+                self.defer(error)
+            }) {
                 Ok(Some(grant)) => {
                     let grown = self.adopt(grant).inspect_err(|_| {
                         provider.free(grant.range).unwrap_or_else(|error| self.defer(&error))

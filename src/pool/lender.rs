@@ -5,7 +5,7 @@ use super::{Pool, atlas};
 use crate::base::{Address, Range, Ref};
 use crate::error::{Error, Fault, Identity, NativeError, Result};
 use crate::provider::registry::Share;
-use crate::provider::{Backing, Grant, Outcome, Purpose, Source, Traits};
+use crate::provider::{Backing, Bid, Grant, Outcome, Purpose, Source, Traits};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The parent may be destroyed whenever it has nothing on loan, so each new loan looks it up.
@@ -32,6 +32,14 @@ impl Lender {
             .ok_or(Error::InvalidState("it has been destroyed"))
     }
 
+    fn end_loan(&self, range: Range, may_shed: bool) -> Outcome {
+        // SAFETY: a pool that has a loan out cannot be destroyed.
+        let parent = unsafe { &*self.parent.handle.pointer::<Pool>() };
+        let taken_back = parent.take_back(range.start, may_shed);
+        parent.loans.fetch_sub(1, Release);
+        taken_back.map_err(|error| self.blame_parent(error))
+    }
+
     fn blame_parent(&self, error: Error) -> NativeError {
         NativeError {
             code: error.native_code(),
@@ -53,15 +61,29 @@ impl Pool {
     }
 
     /// An extent rather than a block of a slab, so that the borrower's own slabs get front entries.
-    fn lend(&self, least: usize, wish: usize, alignment: usize) -> Result<Grant> {
+    fn lend(&self, bid: Bid) -> Result<Grant> {
         self.pass_allocation_gate()?;
         self.touch();
-        // Only what is needed is worth evicting for.
-        let (block, len) = match self.allocate_extent(&Request::new(wish, alignment)) {
-            Ok(block) => (block, wish),
-            Err(_) => (self.allocate_from_arena(least, alignment)?, least),
+        let request = |len| Request { is_loan: true, ..Request::new(len, bid.alignment) };
+        let wished =
+            (bid.wish > bid.least).then(|| self.allocate_extent(&request(bid.wish)).ok()).flatten();
+        let (block, len) = match wished {
+            Some(block) => (block, bid.wish),
+            None if bid.is_final => (self.allocate_from_arena(request(bid.least))?, bid.least),
+            None => (self.allocate_extent(&request(bid.least))?, bid.least),
         };
         Ok(Grant { range: Range { start: block.start, len }, dirty: block.dirty.min(len) })
+    }
+
+    fn take_back(&self, loan: Address, may_shed: bool) -> Result<()> {
+        let mut arena = self.arena.lock();
+        let extent =
+            arena.extents().find(loan).expect("a source is given only its own allocations");
+        if may_shed {
+            return self.free_extent(arena, extent);
+        }
+        arena.release(extent);
+        Ok(())
     }
 }
 
@@ -87,24 +109,24 @@ impl Source for Lender {
     }
 
     fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
-        self.allocate_between(len, len, alignment)
+        self.allocate_between(Bid::exactly(len, alignment))
     }
 
-    fn allocate_between(&self, least: usize, wish: usize, alignment: usize) -> Outcome<Grant> {
+    fn allocate_between(&self, bid: Bid) -> Outcome<Grant> {
         let lent = self.start_loan().and_then(|parent| {
-            parent
-                .lend(least, wish, alignment)
-                .inspect_err(|_| _ = parent.loans.fetch_sub(1, Release))
+            parent.lend(bid).inspect_err(|_| _ = parent.loans.fetch_sub(1, Release))
         });
         lent.map_err(|error| self.blame_parent(error))
     }
 
     fn free(&self, range: Range) -> Outcome {
-        // SAFETY: a pool that has a loan out cannot be destroyed.
-        let parent = unsafe { &*self.parent.handle.pointer::<Pool>() };
-        let freed = parent.free(range.start);
-        parent.loans.fetch_sub(1, Release);
-        freed.map_err(|error| self.blame_parent(error))
+        self.end_loan(range, true)
+    }
+
+    /// Blocks that were exported keep their bytes, as when the parent is destroyed.
+    fn retire(&self, range: Range, _touched: usize) -> Outcome {
+        let traits = &self.parents_provider.traits;
+        self.end_loan(range, traits.chunk_per_block || !traits.shared)
     }
 
     fn copy(&self, from: Range, to: Address) -> Outcome {

@@ -16,6 +16,12 @@ pub struct Located {
     pub extent: Ref<Extent>,
 }
 
+impl Located {
+    pub fn is_lent(&self) -> bool {
+        matches!(self.extent.usage(), Some(Usage::Lent))
+    }
+}
+
 impl Slab {
     /// The live block that holds `address`, and its state.
     pub fn live_block_at(&self, address: Address) -> Result<(Range, &AtomicU8)> {
@@ -34,7 +40,9 @@ impl Arena {
     pub fn locate_within(&self, address: Address) -> Result<Located> {
         let extent = self.extents().find(address);
         match extent.and_then(|extent| Some((extent, extent.usage()?))) {
-            Some((extent, Usage::Block { .. })) => Ok(Located { block: extent.range(), extent }),
+            Some((extent, Usage::Block { .. } | Usage::Lent)) => {
+                Ok(Located { block: extent.range(), extent })
+            }
             Some((extent, Usage::Slab(slab))) => {
                 Ok(Located { block: slab.live_block_at(address)?.0, extent })
             }
@@ -48,6 +56,9 @@ impl Arena {
     #[inline]
     pub fn locate(&self, address: Address) -> Result<Located> {
         let located = self.locate_within(address)?;
+        if located.is_lent() {
+            return Err(Error::ForeignPointer);
+        }
         check_start(located.block, address).map(|()| located)
     }
 }

@@ -39,14 +39,14 @@ impl Pool {
     #[cold]
     pub(super) fn allocate_under_pressure(
         &self,
-        size: usize,
-        alignment: usize,
+        wanted: Request,
         mut error: Error,
     ) -> Result<Block> {
+        let size = wanted.len;
         while error.is_shortage() {
             for _ in 0..if self.is_conceivable(size) { RETRIES_AFTER_TRANSFERS } else { 0 } {
                 let before = self.transfers.progress();
-                match self.last_resort(size, alignment) {
+                match self.last_resort(wanted) {
                     Err(latest) if latest.is_shortage() => error = latest,
                     result => return result,
                 }
@@ -63,10 +63,12 @@ impl Pool {
             {
                 break;
             }
-            if let Some(start) = self.allocate_small(size, alignment) {
+            if !wanted.is_loan
+                && let Some(start) = self.allocate_small(size, wanted.alignment)
+            {
                 return Ok(Block::used_before(start));
             }
-            error = match self.allocate_good_size(size, alignment) {
+            error = match self.allocate_good_size(wanted) {
                 Err(latest) => latest,
                 block => return block,
             };
@@ -74,21 +76,19 @@ impl Pool {
         Err(error)
     }
 
-    fn last_resort(&self, size: usize, alignment: usize) -> Result<Block> {
+    fn last_resort(&self, wanted: Request) -> Result<Block> {
         // Collecting scans the whole pool, which is too much to do for every block of a full one.
         if self.is_scavenging.load(Relaxed)
-            && let Some(start) = self.steal(size, alignment)
+            && let Some(start) = self.steal(wanted)
         {
             return Ok(Block::used_before(start));
         }
         self.is_scavenging.store(false, Relaxed);
         self.collect(Reach::Pressure);
-        let request = Request {
-            search: Search::Exhaustive,
-            ..Request::new(self.exact_size(size), alignment)
-        };
+        let request =
+            Request { search: Search::Exhaustive, ..wanted.with_len(self.exact_size(wanted.len)) };
         self.allocate_extent(&request).or_else(|error| {
-            if let Some(start) = self.steal(size, alignment) {
+            if let Some(start) = self.steal(wanted) {
                 self.is_scavenging.store(true, Relaxed);
                 return Ok(Block::used_before(start));
             }
@@ -107,8 +107,9 @@ impl Pool {
     }
 
     /// A free block of any thread's, of the smallest class that will do.
-    fn steal(&self, size: usize, alignment: usize) -> Option<Address> {
-        let smallest = self.class_of(size, alignment - 1).filter(|_| !self.is_halted())?;
+    fn steal(&self, Request { len, alignment, is_loan, .. }: Request) -> Option<Address> {
+        let smallest =
+            self.class_of(len, alignment - 1).filter(|_| !is_loan && !self.is_halted())?;
         self.caches.iter().find_map(|cache| {
             let rings = cache.rings.lock();
             let suitable = Class::all()

@@ -18,11 +18,16 @@ pub struct Request {
     /// How far into a hole to start, where it has that much beyond `room`. A multiple of `alignment`.
     pub gap: usize,
     pub search: Search,
+    pub is_loan: bool,
 }
 
 impl Request {
     pub fn new(len: usize, alignment: usize) -> Self {
-        Self { len, alignment, room: len, gap: 0, search: Search::Quick }
+        Self { len, alignment, room: len, gap: 0, search: Search::Quick, is_loan: false }
+    }
+
+    pub fn with_len(self, len: usize) -> Self {
+        Self { len, room: len, ..self }
     }
 
     fn choose_hole(&self, arena: &Arena) -> Option<Ref<Extent>> {
@@ -88,10 +93,7 @@ impl Pool {
                             Err(error) => {
                                 // Look once more, for less: the lock was dropped.
                                 refusal = (!joining).then_some(error);
-                                request = Request {
-                                    search: request.search,
-                                    ..Request::new(request.len, request.alignment)
-                                };
+                                (request.room, request.gap) = (request.len, 0);
                                 arena = self.arena.lock();
                                 continue;
                             }

@@ -23,7 +23,7 @@ impl Pool {
             Stats { held: arena.held(), peak_held: arena.peak_held(), ..Stats::default() };
         for extent in arena.extents().iter() {
             let (blocks, size) = match extent.usage() {
-                Some(Usage::Block { .. }) => (1, extent.range().len),
+                Some(Usage::Block { .. } | Usage::Lent) => (1, extent.range().len),
                 Some(Usage::Slab(slab)) => (slab.live_blocks(), slab.class.size()),
                 Some(Usage::Withheld) | None => continue,
             };

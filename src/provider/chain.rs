@@ -2,7 +2,9 @@
 
 use super::dma::copy_with_cpu;
 use super::registry::Share;
-use super::{BACK_OFF, Backing, Grant, Outcome, Provider, Purpose, Source, Traits, announce_loss};
+use super::{
+    BACK_OFF, Backing, Bid, Grant, Outcome, Provider, Purpose, Source, Traits, announce_loss,
+};
 use crate::base::{Address, Range, Table, Text};
 use crate::error::{Code, Error, Fault, NativeError, Result};
 use crate::sys::file::Fd;
@@ -73,24 +75,20 @@ impl Chain {
 
     /// A link gives all that it has before the next is asked. It commits now, since a failure to
     /// commit later could not fall back.
-    fn allocate_from(
-        &self,
-        index: usize,
-        least: usize,
-        mut wish: usize,
-        alignment: usize,
-    ) -> Result<Grant> {
+    fn allocate_from(&self, index: usize, mut bid: Bid) -> Result<Grant> {
         let link = self.link(index);
         let undo = |range| link.free(range).unwrap_or_else(|error| announce_loss(&error));
         let grant = loop {
-            wish =
-                (wish.min(link.largest_allocation()) & !(self.traits.granularity - 1)).max(least);
+            bid.wish = (bid.wish.min(link.largest_allocation()) & !(self.traits.granularity - 1))
+                .max(bid.least);
             match link
-                .allocate_as_is(least, wish, alignment)
+                .allocate_as_is(bid)
                 .and_then(|grant| link.commit_whole(grant, &announce_loss))
             {
-                Err(error) if error.is_shortage() && wish > least && !link.traits.backs_off => {
-                    wish /= BACK_OFF
+                Err(error)
+                    if error.is_shortage() && bid.wish > bid.least && !link.traits.backs_off =>
+                {
+                    bid.wish /= BACK_OFF
                 }
                 result => break result?,
             }
@@ -112,6 +110,11 @@ impl Chain {
     }
 }
 
+/// A link's death is not the chain's.
+fn pass_on(error: Error) -> NativeError {
+    NativeError { is_fatal: false, ..error.into_native() }
+}
+
 /// A link that commits is committed once, so its pages must stay.
 fn can_purge(traits: &Traits) -> bool {
     traits.purges && !traits.commits
@@ -130,14 +133,14 @@ impl Source for Chain {
     }
 
     fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
-        self.allocate_between(len, len, alignment)
+        self.allocate_between(Bid::exactly(len, alignment))
     }
 
-    fn allocate_between(&self, least: usize, wish: usize, alignment: usize) -> Outcome<Grant> {
+    fn allocate_between(&self, bid: Bid) -> Outcome<Grant> {
         let count = self.links.iter().flatten().count();
         let mut report = NativeError::new(Code::OutOfMemory, "");
         for index in 0..count {
-            let native = match self.allocate_from(index, least, wish, alignment) {
+            let native = match self.allocate_from(index, bid) {
                 Ok(grant) => return Ok(grant),
                 Err(error) => error.into_native(),
             };
@@ -155,16 +158,16 @@ impl Source for Chain {
     }
 
     fn free(&self, range: Range) -> Outcome {
-        self.strike_off(range).free(range).map_err(Error::into_native)
+        self.strike_off(range).free(range).map_err(pass_on)
     }
 
     fn retire(&self, range: Range, touched: usize) -> Outcome {
-        self.strike_off(range).retire(range, touched).map_err(Error::into_native)
+        self.strike_off(range).retire(range, touched).map_err(pass_on)
     }
 
     fn purge(&self, range: Range) -> Outcome {
         match self.owner_of(range.start) {
-            link if can_purge(&link.traits) => link.purge(range).map_err(Error::into_native),
+            link if can_purge(&link.traits) => link.purge(range).map_err(pass_on),
             _ => Err(NativeError::new(Code::NotSupported, "that link cannot purge")),
         }
     }
@@ -173,7 +176,7 @@ impl Source for Chain {
         let (source, target) = (self.owner_of(from.start), self.owner_of(to));
         if std::ptr::eq(source, target) {
             // SAFETY: a source is given only blocks of its own that the pool is moving.
-            return unsafe { source.copy(from, to) }.map_err(Error::into_native);
+            return unsafe { source.copy(from, to) }.map_err(pass_on);
         }
         let Some((from_buffer, to_buffer)) =
             cpu_route(source, from.start).zip(cpu_route(target, to))
@@ -190,7 +193,7 @@ impl Source for Chain {
 
     fn fill(&self, range: Range, value: u8) -> Outcome {
         // SAFETY: a source is given only a block of its own that nobody has seen yet.
-        unsafe { self.owner_of(range.start).fill(range, value) }.map_err(Error::into_native)
+        unsafe { self.owner_of(range.start).fill(range, value) }.map_err(pass_on)
     }
 
     fn note_sparse(&self, allocation: Range, sparse: bool) {

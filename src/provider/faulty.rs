@@ -1,7 +1,7 @@
 //! Another provider, with failures on cue, for testing the code that handles them.
 
 use super::registry::Share;
-use super::{Backing, Grant, Outcome, Purpose, Source, Traits};
+use super::{Backing, Bid, Grant, Outcome, Purpose, Source, Traits};
 use crate::base::{Address, Range};
 use crate::error::{Error, Fault, NativeError, Operation};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -41,11 +41,11 @@ impl Source for Faulty {
     }
 
     fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
-        self.allocate_between(len, len, alignment)
+        self.allocate_between(Bid::exactly(len, alignment))
     }
 
-    fn allocate_between(&self, least: usize, wish: usize, alignment: usize) -> Outcome<Grant> {
-        self.forward(Operation::Allocate, || self.inner.allocate_as_is(least, wish, alignment))
+    fn allocate_between(&self, bid: Bid) -> Outcome<Grant> {
+        self.forward(Operation::Allocate, || self.inner.allocate_as_is(bid))
     }
 
     /// A free that fails on cue still frees, so that the test leaks nothing.

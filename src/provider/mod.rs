@@ -19,7 +19,7 @@ mod spare;
 pub use fatal::on_fatal_fault;
 pub use faulty::Faulty;
 pub use fixed::Fixed;
-pub use source::{Backing, Grant, Outcome, Purpose, Source, Traits};
+pub use source::{Backing, Bid, Grant, Outcome, Purpose, Source, Traits};
 
 use crate::base::{Address, Bytes, Range, TreeLinks};
 use crate::error::{Code, Error, Fault, Identity, NativeError, Operation, Result};
@@ -41,6 +41,8 @@ pub struct Ask {
     /// A multiple of the granularity, and no less than `size`.
     pub wish: usize,
     pub most: usize,
+    /// As in [`Bid`].
+    pub is_final: bool,
 }
 
 /// For a failure to take memory back that no pool will remember.
@@ -85,7 +87,7 @@ impl Provider {
     ///
     /// `on_loss` hears of each failure to give back an allocation that did not suit.
     pub fn allocate(&self, ask: &Ask, on_loss: &dyn Fn(&Error)) -> Result<Option<Grant>> {
-        let &Ask { size, alignment, wish, most } = ask;
+        let &Ask { size, alignment, wish, most, is_final } = ask;
         let padded = self.round_up(size + alignment.saturating_sub(self.traits.granularity));
         let fits_anywhere = self.round_up(size + alignment - 1);
         let is_padding_due = self.ignores_alignment.load(Relaxed) && padded <= most;
@@ -96,7 +98,8 @@ impl Provider {
             if least <= tried || least > most {
                 continue;
             }
-            let grant = self.allocate_as_is(least, wish.max(least), alignment)?;
+            let grant =
+                self.allocate_as_is(Bid { least, wish: wish.max(least), alignment, is_final })?;
             if grant.range.fit(size, alignment).is_some() {
                 return Ok(Some(grant));
             }
@@ -114,7 +117,8 @@ impl Provider {
         alignment: usize,
         on_loss: &dyn Fn(&Error),
     ) -> Result<Grant> {
-        let ask = Ask { size, alignment, wish: self.round_up(size), most: usize::MAX };
+        let ask =
+            Ask { size, alignment, wish: self.round_up(size), most: usize::MAX, is_final: true };
         self.commit_whole(
             self.allocate(&ask, on_loss)?.expect("there was no bound on the size"),
             on_loss,
@@ -149,7 +153,8 @@ impl Provider {
     }
 
     /// Gets `wish` bytes or, from a source that backs off by itself, at least `least`.
-    fn allocate_as_is(&self, least: usize, wish: usize, alignment: usize) -> Result<Grant> {
+    fn allocate_as_is(&self, bid: Bid) -> Result<Grant> {
+        let Bid { least, wish, alignment, .. } = bid;
         self.check_not_inherited()?;
         self.fatal_fault().map_or(Ok(()), Err)?;
         self.check_size(wish)?;
@@ -162,7 +167,7 @@ impl Provider {
         };
         let grant = self
             .source()
-            .allocate_between(least, wish, alignment.max(self.traits.granularity))
+            .allocate_between(Bid { alignment: alignment.max(self.traits.granularity), ..bid })
             .map_err(refuse)?;
         let Range { start, len } = grant.range;
         if start == Address(0) || start.0.checked_add(len).is_none() {

@@ -16,6 +16,22 @@ pub struct Grant {
     pub dirty: usize,
 }
 
+/// Both sizes are multiples of the granularity.
+#[derive(Clone, Copy)]
+pub struct Bid {
+    pub least: usize,
+    pub wish: usize,
+    pub alignment: usize,
+    /// Whether a refusal means failure, so that it is worth evicting for.
+    pub is_final: bool,
+}
+
+impl Bid {
+    pub fn exactly(len: usize, alignment: usize) -> Self {
+        Self { least: len, wish: len, alignment, is_final: true }
+    }
+}
+
 /// Where a run of addresses is in a file or a dma-buf.
 #[derive(Clone, Copy)]
 pub struct Backing {
@@ -102,8 +118,8 @@ pub trait Source: Sync {
     fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant>;
 
     /// A source that backs off gives as much of `wish` as it can, and fails only below `least`.
-    fn allocate_between(&self, _least: usize, wish: usize, alignment: usize) -> Outcome<Grant> {
-        self.allocate(wish, alignment)
+    fn allocate_between(&self, bid: Bid) -> Outcome<Grant> {
+        self.allocate(bid.wish, bid.alignment)
     }
 
     /// Gets one whole allocation back, which nothing uses any more.

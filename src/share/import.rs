@@ -152,9 +152,9 @@ impl Imports {
             open_blocks: Cell::new(0),
             links: TreeLinks::new(),
         });
-        // SAFETY: mapped above, and never used.
         let view = view
             .map_err(Error::NoBookkeeping)
+            // SAFETY: mapped above, and never used.
             .inspect_err(|_| _ = unsafe { memory::unmap(start.0, chunk.len) })?;
         self.views.insert(view);
         Ok(view)

@@ -19,8 +19,8 @@ unsafe fn ioctl<T>(
     argument: &mut T,
 ) -> Result<usize> {
     let argument = std::ptr::from_mut(argument);
-    // SAFETY: the caller's promise.
     let real = || {
+        // SAFETY: the caller's promise.
         Errno::result(unsafe { libc::ioctl(device.0, request, argument) })
             .map(|result| result as usize)
     };
@@ -94,8 +94,12 @@ const TRIX_DEALLOC: ioctl_num_type = 0x4010_8816;
 pub fn allocate_from_trix(npu: Fd, memory: TrixMemory, len: usize) -> Result<Descriptor> {
     let mut request = TrixBuffer { memory: memory as i32, size: len as u64, fd: -1 };
     // SAFETY: the driver's layout.
-    unsafe { ioctl(c"TRINITY_IOCTL_HWMEM_ALLOC", npu, TRIX_ALLOC, &mut request) }
-        .map(Descriptor::adopt)
+    let buffer = Descriptor::adopt(unsafe {
+        ioctl(c"TRINITY_IOCTL_HWMEM_ALLOC", npu, TRIX_ALLOC, &mut request)
+    }?);
+    // The request has no flag for it, and on an open descriptor this cannot fail.
+    let _ = buffer.close_on_exec();
+    Ok(buffer)
 }
 
 /// Comes after unmapping the buffer and before closing it.

@@ -2,14 +2,16 @@
 
 use super::seam::{self, Result, SystemError};
 use nix::errno::Errno;
-use nix::fcntl::{self, FallocateFlags, FcntlArg, OFlag, SealFlag};
+use nix::fcntl::{self, FallocateFlags, FcntlArg, FdFlag, OFlag, SealFlag};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{FileStat, Mode, fstat};
 use std::ffi::{CStr, c_int};
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 
+const FIRST_FREE_FD: c_int = 3;
 const OWNER_ONLY: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 
 /// A descriptor that somebody else closes. Only the kernel knows whether it is open.
@@ -30,8 +32,8 @@ impl Drop for Descriptor {
     fn drop(&mut self) {
         let fd = self.0;
         // Linux closes it whatever it answers, and nothing was written through it.
-        // SAFETY: the descriptor is this value's own.
         let _ = seam::call_once(c"close", &[fd.number()], || {
+            // SAFETY: the descriptor is this value's own.
             Errno::result(unsafe { libc::close(fd.0) }).map(|_| 0)
         });
     }
@@ -82,7 +84,13 @@ impl Namespace {
 impl Descriptor {
     /// Takes over the result of a call that makes a descriptor.
     pub(super) fn adopt(number: usize) -> Self {
-        Self(Fd(number as c_int))
+        let descriptor = Self(Fd(number as c_int));
+        // In a daemon that has closed the standard ones, a stray print would land in the memory.
+        if descriptor.0.0 < FIRST_FREE_FD {
+            descriptor.duplicate().unwrap_or(descriptor)
+        } else {
+            descriptor
+        }
     }
 
     fn from_call(
@@ -124,19 +132,34 @@ impl Fd {
     }
 
     pub fn duplicate(self) -> Result<Descriptor> {
-        let arguments = [self.number(), libc::F_DUPFD_CLOEXEC as usize];
+        let arguments = [self.number(), libc::F_DUPFD_CLOEXEC as usize, FIRST_FREE_FD as usize];
         seam::call(c"fcntl(F_DUPFD_CLOEXEC)", &arguments, || {
-            Ok(fcntl::fcntl(self, FcntlArg::F_DUPFD_CLOEXEC(0))? as usize)
+            Ok(fcntl::fcntl(self, FcntlArg::F_DUPFD_CLOEXEC(FIRST_FREE_FD))? as usize)
         })
         .map(Descriptor::adopt)
+    }
+
+    /// Opens the same file anew, for reading. It takes `/proc`.
+    pub fn reopen(self) -> Result<Descriptor> {
+        let mut path = [0; 32];
+        let _ = write!(&mut path[..31], "/proc/self/fd/{}", self.0);
+        Namespace::Files
+            .open(CStr::from_bytes_until_nul(&path).unwrap_or_default(), OFlag::O_RDONLY)
+    }
+
+    pub(super) fn close_on_exec(self) -> Result {
+        let arguments = [self.number(), libc::F_SETFD as usize, libc::FD_CLOEXEC as usize];
+        seam::command(c"fcntl(F_SETFD)", &arguments, || {
+            fcntl::fcntl(self, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(drop)
+        })
     }
 
     pub fn status(self) -> Result<FileStat> {
         // SAFETY: plain numbers.
         let mut status: FileStat = unsafe { std::mem::zeroed() };
         let place = &raw mut status;
-        // SAFETY: the variable above.
         seam::command(c"fstat", &[self.number(), place.expose_provenance()], || {
+            // SAFETY: the variable above.
             fstat(self).map(|real| unsafe { place.write(real) })
         })?;
         Ok(status)
@@ -154,16 +177,29 @@ impl Fd {
         self.fallocate(c"fallocate(FALLOC_FL_PUNCH_HOLE)", mode, offset, len)
     }
 
+    /// A signal makes tmpfs undo the whole call, so under a profiler's timer only a shorter one ends.
     fn fallocate(
         self,
         name: &'static CStr,
         mode: FallocateFlags,
-        offset: usize,
+        mut offset: usize,
         len: usize,
     ) -> Result {
-        seam::command(name, &[self.number(), mode.bits() as usize, offset, len], || {
-            fcntl::fallocate(self, mode, offset as libc::off_t, len as libc::off_t)
-        })
+        let (end, mut step, page) = (offset + len, len, super::memory::page_size());
+        while offset < end {
+            let len = step.min(end - offset);
+            let real = || {
+                fcntl::fallocate(self, mode, offset as libc::off_t, len as libc::off_t).map(|()| 0)
+            };
+            match seam::call_once(name, &[self.number(), mode.bits() as usize, offset, len], real) {
+                Ok(_) => offset += len,
+                Err(SystemError { errno: Errno::EINTR, .. }) => {
+                    step = (len / 2).next_multiple_of(page)
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     pub fn set_len(self, len: usize) -> Result {
@@ -176,8 +212,8 @@ impl Fd {
     /// Takes or drops the file's advisory lock, without waiting.
     pub fn set_locked(self, locked: bool) -> Result {
         let operation = if locked { libc::LOCK_EX | libc::LOCK_NB } else { libc::LOCK_UN };
-        // SAFETY: it takes only numbers.
         seam::command(c"flock", &[self.number(), operation as usize], || {
+            // SAFETY: it takes only numbers.
             Errno::result(unsafe { libc::flock(self.0, operation) }).map(drop)
         })
     }

@@ -60,7 +60,8 @@ impl Mapping {
         }
         // A failed MAP_FIXED may or may not have unmapped what it was to replace, so only hint.
         for _ in 0..TRIES_AT_ALIGNING {
-            let padded = len + alignment;
+            // The kernel takes the hint for a large file mapping only with a huge page to spare.
+            let padded = len + alignment + page_size() * (page_size() / size_of::<usize>());
             let probe = Self { access: ProtFlags::PROT_NONE, ..Self::PRIVATE }.map(padded)?;
             // SAFETY: both mappings are made here, and nobody has seen them.
             unsafe {

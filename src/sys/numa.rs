@@ -92,8 +92,8 @@ unsafe fn raw_call(
     arguments: [usize; 6],
 ) -> Result {
     let [a, b, c, d, e, f] = arguments;
-    // SAFETY: the caller's promise.
     seam::command(name, &arguments, || {
+        // SAFETY: the caller's promise.
         Errno::result(unsafe { libc::syscall(number, a, b, c, d, e, f) }).map(drop)
     })
 }

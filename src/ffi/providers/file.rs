@@ -66,7 +66,8 @@ unsafe fn create_with(
 
 /// Creates a provider that maps a file or a DAX device. A file that does not exist is created, for
 /// its owner only, and is never removed. It grows as blocks need it; a full disk is OUT_OF_MEMORY
-/// with ENOSPC, and pool_trim gives disk space back. pool_destroy leaves the contents in the file.
+/// with ENOSPC, and pool_trim gives disk space back. pool_destroy leaves the contents in the file,
+/// until another pool takes that part of it.
 ///
 /// A file that has contents is refused, unless PROVIDER_FLAG_OVERWRITE gives them up or
 /// PROVIDER_FLAG_PRIVATE leaves them alone, in which case the file does not grow.

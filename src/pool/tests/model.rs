@@ -119,8 +119,8 @@ impl<'a> Model<'a> {
                     .pool
                     .allocate_zeroed_fast(size)
                     .map_or_else(|| self.pool.allocate_zeroed(size), Ok);
-                // SAFETY: a new block.
                 assert!(start.iter().all(|&start| {
+                    // SAFETY: a new block.
                     unsafe { bytes(Range { start, len: size }) }.iter().all(|&byte| byte == 0)
                 }));
                 self.admit(start, size);

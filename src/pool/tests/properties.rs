@@ -65,8 +65,12 @@ fn fixed_buffers_at_odd_addresses() {
     let start = Address::of(memory.as_mut_ptr()) + 7;
     for len in [100 * KIB + 1, MIB, 4 * MIB] {
         let fixed = || {
-            Fixed::new(Range { start, len }, Traits { host_accessible: true, ..Traits::plain() })
-                .unwrap()
+            Fixed::new(
+                Range { start, len },
+                Traits { host_accessible: true, ..Traits::plain() },
+                None,
+            )
+            .unwrap()
         };
         assert!(check(20, || (TestPool::on(fixed(), Options::default()), None)) > 0);
     }

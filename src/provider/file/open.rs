@@ -30,7 +30,8 @@ pub struct Options {
 /// The descriptor, and what to undo when it is closed.
 pub(super) struct Opened {
     pub descriptor: Descriptor,
-    is_locked: bool,
+    /// An opening of the file that nobody else has, since `flock` does not tell copies of one apart.
+    lock: Option<Descriptor>,
     /// The name of a shared memory object that the provider created.
     to_unlink: Option<Text<258>>,
     /// The child of a fork undoes nothing.
@@ -39,7 +40,7 @@ pub(super) struct Opened {
 
 impl Opened {
     fn new(descriptor: Descriptor) -> Self {
-        Self { descriptor, is_locked: false, to_unlink: None, process: std::process::id() }
+        Self { descriptor, lock: None, to_unlink: None, process: std::process::id() }
     }
 }
 
@@ -48,9 +49,9 @@ impl Drop for Opened {
         if self.process != std::process::id() {
             return;
         }
-        // Copies of the descriptor, the caller's or exported, would keep it locked.
-        if self.is_locked {
-            let _ = self.descriptor.set_locked(false);
+        // A child's copy of the descriptor would keep it locked.
+        if let Some(lock) = &self.lock {
+            let _ = lock.set_locked(false);
         }
         if let Some(name) = &self.to_unlink {
             let _ = Namespace::SharedMemory.unlink(name.as_c_str());
@@ -124,11 +125,12 @@ impl File {
         let only_reads =
             |status: &FileStat| options.private && !options.overwrite && status.st_size > 0;
         if !only_reads(&status) {
-            opened.descriptor.set_locked(true).map_err(|error| {
+            let lock = opened.descriptor.reopen().or_else(|_| opened.descriptor.duplicate())?;
+            lock.set_locked(true).map_err(|error| {
                 NativeError::from(error)
                     .hint_if(Errno::EWOULDBLOCK, "another provider is using the file")
             })?;
-            opened.is_locked = true;
+            opened.lock = Some(lock);
             status = opened.descriptor.status()?;
         }
         let shape = Shape::of(&status)?;
