@@ -10,7 +10,12 @@ LIBRARY := $(BUILD)/lib/libpool.so
 # With assertions, panic triggers and ordinary TLS, for the C harness.
 CHECKED_LIBRARY := $(BUILD)/checked/libpool.so
 # Each checks what it shows, and fails if it is not so.
-EXAMPLES := $(addprefix $(BUILD)/,quickstart provider)
+EXAMPLES := $(addprefix $(BUILD)/,quickstart send_frame) \
+  $(addprefix $(BUILD)/providers/,callbacks fixed_buffer file shared_memory fallback nested_pool faulty)
+# These need NUMA node 1, huge pages, dma-heap or udmabuf, so `make test` only builds them.
+DEVICE_EXAMPLES := $(addprefix $(BUILD)/providers/,numa huge_pages dma_heap udmabuf)
+# No machine that runs the tests has this hardware.
+UNRUN_EXAMPLES := $(BUILD)/providers/trix
 POOL_CFLAGS := -Iinclude -Wall -Wextra -Werror
 POOL_LIBS := -L$(BUILD)/lib -lpool -Wl,-rpath,'$(abspath $(BUILD)/lib)'
 
@@ -34,12 +39,13 @@ $(CHECKED_LIBRARY): $(SOURCES)
 	$(call build_library,--features "test-hooks dynamic-tls",debug)
 
 $(BUILD)/%: examples/%.c include/pool.h $(LIBRARY)
+	@mkdir -p $(@D)
 	$(CC) -g $(POOL_CFLAGS) $< $(POOL_LIBS) -o $@
 
 example: $(BUILD)/quickstart
 	$<
 
-test: test-library test-examples $(EXAMPLES)
+test: test-library test-examples $(EXAMPLES) $(DEVICE_EXAMPLES) $(UNRUN_EXAMPLES)
 	set -e; for example in $(EXAMPLES); do $$example >/dev/null; done
 
 test-library: $(LIBRARY) $(CHECKED_LIBRARY)
@@ -67,3 +73,4 @@ clean:
 
 include examples/examples.mk
 include bench/bench.mk
+include c_tests/vm/vm.mk

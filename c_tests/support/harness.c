@@ -73,10 +73,16 @@ void harness_check_failure(const char *file, int line, const char *call, pool_re
   }
 }
 
+// An emulated machine needs longer.
+static unsigned watchdog_seconds(void) {
+  const char *seconds = getenv("POOL_TEST_WATCHDOG");
+  return seconds ? atoi(seconds) : WATCHDOG_SECONDS;
+}
+
 static outcome_t run_forked(void (*body)(void *), void *argument) {
   pid_t child = fork();
   if (child == 0) {
-    alarm(WATCHDOG_SECONDS);
+    alarm(watchdog_seconds());
     body(argument);
     // Not _exit: a test may have left checks for atexit.
     exit(PASSED);

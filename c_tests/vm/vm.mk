@@ -1,0 +1,17 @@
+VM := $(BUILD)/vm
+VM_EXAMPLES = $(EXAMPLES) $(DEVICE_EXAMPLES)
+C_TEST_SOURCES := $(sort $(wildcard c_tests/*.c c_tests/support/*.c))
+
+# C_TESTS="numa example." selects the tests and examples whose names contain one of the words.
+.PHONY: test-vm
+test-vm: $(VM)/kernel/vmlinuz $(VM)/c_tests $(CHECKED_LIBRARY) $(LIBRARY) $(VM_EXAMPLES)
+	c_tests/vm/pack.sh $(VM) $(CHECKED_LIBRARY) $(LIBRARY) $(VM_EXAMPLES)
+	c_tests/vm/boot.sh $(VM)
+
+$(VM)/kernel/vmlinuz: c_tests/vm/fetch_kernel.sh
+	$< $(@D)
+
+$(VM)/c_tests: $(C_TEST_SOURCES) $(wildcard c_tests/support/*.h) include/pool.h | $(CHECKED_LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -D_GNU_SOURCE -g -O1 -pthread $(POOL_CFLAGS) $(C_TEST_SOURCES) \
+		-L$(dir $(CHECKED_LIBRARY)) -lpool -ldl -o $@
