@@ -2,6 +2,7 @@
 # make bench-figures   libpool's own targets for memory use, copying and the cost of a failure
 #
 # For tuning: make bench ROWS="pair churn" PEERS=mimalloc ROUNDS=3 (ROWS leaves the figures out)
+#             make bench ROWS="shared-churn nested open open-no-fd"   (the providers' table)
 #             make bench PEERS=mimalloc-theap   (an extra peer: mimalloc's thread-bound handles)
 #             make bench-figures FIGURES="vector failure"
 #             perf record $(BUILD)/bench/libpool churn 10   (ten times the work; --list names rows)
@@ -18,12 +19,22 @@ libpool_LIBS = $(POOL_LIBS)
 libpool_LIBRARY = $(LIBRARY)
 
 # The part of a name before a dash picks the adapter and the library; the rest is a variant.
-ALLOCATORS := libpool mimalloc mimalloc-theap jemalloc umf-scalable umf-disjoint
+ALLOCATORS := libpool libpool-shared mimalloc mimalloc-theap jemalloc \
+  umf-scalable umf-disjoint umf-shared
 family = $(firstword $(subst -, ,$(1)))
 pinned_version = $(shell sed -n 's/^$(1)==//p' bench/sources/requirements.txt)
 mimalloc-theap_VARIANT := -DUSE_THEAP
 umf-scalable_VARIANT = -DPACKAGE_VERSIONS='"$(call pinned_version,umf) with TBB $(call pinned_version,tbb)"'
 umf-disjoint_VARIANT = -DPACKAGE_VERSIONS='"$(call pinned_version,umf)"' -DUSE_DISJOINT
+libpool-shared_VARIANT := -DUSE_SHARED_MEMORY
+umf-shared_VARIANT = $(umf-disjoint_VARIANT) -DUSE_SHARED_MEMORY
+
+# What the rows of bench/driver/providers.py run, whatever PEERS is.
+shared-churn_NEEDS := libpool-shared
+nested_NEEDS := mimalloc
+open_NEEDS := libpool-shared umf-shared
+open-no-fd_NEEDS := $(open_NEEDS)
+ROWS_NEED := $(foreach row,$(or $(ROWS),shared-churn nested open),$($(row)_NEEDS))
 
 BENCH_BUILD := $(BUILD)/bench
 BENCH_CFLAGS = $(POOL_CFLAGS) -std=gnu11 -O2 -g -pthread -iquote bench
@@ -55,7 +66,7 @@ $(BENCH_BUILD)/figures: $(wildcard bench/figures/*) $(BENCH_SHARED) $(LIBRARY)
 
 .PHONY: bench bench-figures lint-bench $(ALLOCATORS:%=lint-bench-%)
 
-bench: $(addprefix $(BENCH_BUILD)/,libpool $(PEERS) figures)
+bench: $(addprefix $(BENCH_BUILD)/,libpool $(PEERS) $(ROWS_NEED) figures)
 	@$(PYTHON) -B bench/driver $(BENCH_BUILD) --rounds $(ROUNDS) --peers $(PEERS) --rows $(ROWS)
 	$(if $(ROWS),,@echo && $(BENCH_BUILD)/figures $(FIGURES))
 

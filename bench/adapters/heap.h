@@ -28,3 +28,21 @@ void heap_destroy(heap_t heap);
 /* The calling thread's handle on a pool that another thread created. */
 heap_t heap_attach(heap_t shared);
 void heap_detach(heap_t heap);
+
+/* A short-lived pool inside a long-lived parent, and how much of the parent it now holds. An
+ * allocator that cannot nest has an ordinary pool stand in. */
+#ifdef CAN_NEST
+heap_t heap_create_nested(void);
+size_t parent_lent_bytes(void);
+#else
+static inline heap_t heap_create_nested(void) { return heap_create(HEAP_SHORT_LIVED); }
+static inline size_t parent_lent_bytes(void) { return 0; }
+#endif
+
+/* With USE_SHARED_MEMORY, other processes can open a pool's blocks, and the adapter also defines:
+ *
+ *   ticket_t                                           plain bytes that name a block
+ *   int heap_export(void *block, ticket_t *ticket);    a descriptor to send with it, or -1
+ *   void *heap_open(int fd, ticket_t *ticket);         after heap_create in this process
+ *   void heap_close(void *block);
+ */

@@ -22,3 +22,23 @@ static inline size_t heap_usable_size(heap_t heap, void *block) {
   REQUIRE(pool_get_usable_size(heap, block, &size) == POOL_SUCCESS);
   return size;
 }
+
+#define CAN_NEST
+
+#ifdef USE_SHARED_MEMORY
+typedef pool_handle_t ticket_t;
+
+static inline int heap_export(void *block, ticket_t *ticket) {
+  int fd;
+  REQUIRE(pool_export_block(block, &fd, ticket) == POOL_SUCCESS);
+  return fd;
+}
+
+static inline void *heap_open(int fd, ticket_t *ticket) {
+  void *block;
+  REQUIRE(pool_open_block(fd, ticket, sizeof *ticket, 0, &block, NULL) == POOL_SUCCESS);
+  return block;
+}
+
+static inline void heap_close(void *block) { REQUIRE(pool_close_block(block) == POOL_SUCCESS); }
+#endif

@@ -1,7 +1,9 @@
 /* UMF pools over one shared OS provider. */
+#include <sys/mman.h>
 #include <umf/pools/pool_disjoint.h>
 #include <umf/pools/pool_scalable.h>
 #include <umf/providers/provider_os_memory.h>
+#include <unistd.h>
 
 #include "adapters/heap.h"
 #include "support/units.h"
@@ -50,6 +52,33 @@ void allocator_start(void) {
 /* The library reports only its API's version, so the build passes the packages' in. */
 void allocator_print_version(void) { puts(PACKAGE_VERSIONS); }
 
+#ifdef USE_SHARED_MEMORY
+umf_ipc_handler_handle_t ipc_handler;
+static char shared_name[32];
+
+/* The memory has a name, because UMF needs ptrace rights to open it otherwise. */
+heap_t heap_create(heap_lifetime_t lifetime) {
+  snprintf(shared_name, sizeof shared_name, "libpool-bench-%d", (int)getpid());
+  umf_os_memory_provider_params_handle_t params;
+  REQUIRE_UMF(umfOsMemoryProviderParamsCreate(&params));
+  REQUIRE_UMF(umfOsMemoryProviderParamsSetVisibility(params, UMF_MEM_MAP_SHARED));
+  REQUIRE_UMF(umfOsMemoryProviderParamsSetShmName(params, shared_name));
+  umf_memory_provider_handle_t shared;
+  REQUIRE_UMF(umfMemoryProviderCreate(umfOsMemoryProviderOps(), params, &shared));
+  REQUIRE_UMF(umfOsMemoryProviderParamsDestroy(params));
+
+  heap_t heap;
+  REQUIRE_UMF(umfPoolCreate(POOL_OPS, shared, pool_params[lifetime],
+                            UMF_POOL_CREATE_FLAG_OWN_PROVIDER, &heap));
+  REQUIRE_UMF(umfPoolGetIPCHandler(heap, &ipc_handler));
+  return heap;
+}
+
+void heap_destroy(heap_t heap) {
+  REQUIRE_UMF(umfPoolDestroy(heap));
+  shm_unlink(shared_name); /* UMF does so only if the memory was opened */
+}
+#else
 heap_t heap_create(heap_lifetime_t lifetime) {
   heap_t heap;
   REQUIRE_UMF(umfPoolCreate(POOL_OPS, provider, pool_params[lifetime], POOL_FLAGS, &heap));
@@ -57,6 +86,7 @@ heap_t heap_create(heap_lifetime_t lifetime) {
 }
 
 void heap_destroy(heap_t heap) { REQUIRE_UMF(umfPoolDestroy(heap)); }
+#endif
 
 heap_t heap_attach(heap_t shared) { return shared; }
 

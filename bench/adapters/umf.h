@@ -34,3 +34,35 @@ static inline void *heap_realloc(heap_t heap, void *block, size_t size) {
   return umfPoolRealloc(heap, block, size);
 #endif
 }
+
+#ifdef USE_SHARED_MEMORY
+#include <umf/ipc.h>
+
+typedef struct {
+  _Alignas(16) char bytes[256];
+} ticket_t;
+
+/* That of the pool that this process created last. */
+extern umf_ipc_handler_handle_t ipc_handler;
+
+static inline int heap_export(void *block, ticket_t *ticket) {
+  umf_ipc_handle_t handle;
+  size_t size;
+  REQUIRE(umfGetIPCHandle(block, &handle, &size) == UMF_RESULT_SUCCESS);
+  REQUIRE(size <= sizeof *ticket);
+  memcpy(ticket, handle, size);
+  REQUIRE(umfPutIPCHandle(handle) == UMF_RESULT_SUCCESS);
+  return -1;
+}
+
+static inline void *heap_open(int fd, ticket_t *ticket) {
+  (void)fd;
+  void *block;
+  REQUIRE(umfOpenIPCHandle(ipc_handler, (umf_ipc_handle_t)ticket, &block) == UMF_RESULT_SUCCESS);
+  return block;
+}
+
+static inline void heap_close(void *block) {
+  REQUIRE(umfCloseIPCHandle(block) == UMF_RESULT_SUCCESS);
+}
+#endif

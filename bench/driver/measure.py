@@ -25,6 +25,7 @@ class Timing:
     peak_bytes: int
     operations: int
     capped: bool
+    lent_bytes: int  # the most that a nested pool held of its parent
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 /* An operation opens a Lua state, runs a script that makes trees, strings and closures, and closes
- * the state. */
+ * the state. In the nested row the script is short, and each state has a pool of its own. */
 #include <lauxlib.h>
 #include <lua.h>
 #include <lualib.h>
@@ -29,6 +29,14 @@ static const char SCRIPT[] =
     "end\n"
     "assert(count(kept) == 2^13 - 1)\n";
 
+/* What a request's handler might run: small beside the state and its libraries. */
+static const char SHORT_SCRIPT[] =
+    "local words = {}\n"
+    "for i = 1, 100 do words[i] = ('word %d'):format(i) end\n"
+    "assert(select(2, table.concat(words, ' '):gsub('word', '')) == 100)\n";
+
+size_t peak_lent_bytes;
+
 static void *allocate(void *user, void *block, size_t old_size, size_t size) {
   (void)old_size;
   heap_t heap = *(heap_t *)user;
@@ -37,18 +45,39 @@ static void *allocate(void *user, void *block, size_t old_size, size_t size) {
   return NULL;
 }
 
-static void use_state(heap_t *heap) {
-  lua_State *lua = lua_newstate(allocate, heap, HASH_SEED);
+static void use_state(lua_Alloc allocator, heap_t *heap, const char *script) {
+  lua_State *lua = lua_newstate(allocator, heap, HASH_SEED);
   REQUIRE(lua);
   luaL_openlibs(lua);
-  REQUIRE(luaL_dostring(lua, SCRIPT) == LUA_OK);
+  REQUIRE(luaL_dostring(lua, script) == LUA_OK);
   lua_close(lua);
 }
 
 void run_lua(stopwatch_t *watch) {
   heap_t heap = heap_create(HEAP_LONG_LIVED);
   stopwatch_start(watch);
-  while (stopwatch_take_batch(watch, 1)) use_state(&heap);
+  while (stopwatch_take_batch(watch, 1)) use_state(allocate, &heap, SCRIPT);
   stopwatch_stop(watch);
   heap_destroy(heap);
+}
+
+static void *allocate_and_watch_parent(void *user, void *block, size_t old_size, size_t size) {
+  void *result = allocate(user, block, old_size, size);
+  size_t lent = parent_lent_bytes();
+  if (lent > peak_lent_bytes) peak_lent_bytes = lent;
+  return result;
+}
+
+static void use_nested_pool(lua_Alloc allocator) {
+  heap_t heap = heap_create_nested();
+  use_state(allocator, &heap, SHORT_SCRIPT);
+  heap_destroy(heap);
+}
+
+void run_nested(stopwatch_t *watch) {
+  use_nested_pool(allocate_and_watch_parent); /* too slow to do while timing */
+  stopwatch_start(watch);
+  while (stopwatch_take_batch(watch, 1)) use_nested_pool(allocate);
+  stopwatch_stop(watch);
+  REQUIRE(parent_lent_bytes() == 0);
 }

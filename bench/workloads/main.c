@@ -31,6 +31,11 @@ static const row_t ROWS[] = {
     {"vectors", "pool", "growing vectors", run_vectors, 250000},
     {"sqlite", "program", "SQLite", run_sqlite, 4},
     {"lua", "program", "Lua", run_lua, 4},
+    {"nested", "provider", "create, one Lua state, destroy", run_nested, 1000},
+#ifdef USE_SHARED_MEMORY
+    {"open", "provider", "open and close a block", run_open, 300000},
+    {"open-no-fd", "provider", "the same with fd -1", run_open_without_descriptor, 1000000},
+#endif
 };
 
 static void list_rows(void) {
@@ -52,9 +57,9 @@ static void measure(const row_t *row, double scale, double time_cap) {
   row->run(&watch);
   uint64_t done = watch.done;
   printf("{\"nanoseconds\": %.3f, \"peak_bytes\": %zu, \"operations\": %" PRIu64
-         ", \"capped\": %s}\n",
+         ", \"capped\": %s, \"lent_bytes\": %zu}\n",
          watch.elapsed * 1e9 / (double)done, peak_resident_bytes(), done,
-         done < watch.planned ? "true" : "false");
+         done < watch.planned ? "true" : "false", peak_lent_bytes);
 }
 
 int main(int argc, char **argv) {
