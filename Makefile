@@ -11,7 +11,7 @@ LIBRARY := $(BUILD)/lib/libpool.so
 CHECKED_LIBRARY := $(BUILD)/checked/libpool.so
 # Each checks what it shows, and fails if it is not so.
 EXAMPLES := $(addprefix $(BUILD)/,quickstart send_frame) \
-  $(addprefix $(BUILD)/providers/,callbacks fixed_buffer file shared_memory fallback nested_pool faulty)
+  $(addprefix $(BUILD)/providers/,callbacks fixed file shared_memory fallback nested faulty)
 # These need NUMA node 1, huge pages, dma-heap or udmabuf, so `make test` only builds them.
 DEVICE_EXAMPLES := $(addprefix $(BUILD)/providers/,numa huge_pages dma_heap udmabuf)
 # No machine that runs the tests has this hardware.
