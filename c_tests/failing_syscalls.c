@@ -134,17 +134,28 @@ static bool run(void (*life)(void), size_t first, size_t last, int error) {
   return plan.calls >= first;
 }
 
+static void ask_the_default_provider(void) {
+  pool_t *pool;
+  if (!TRY(pool_create(NULL, NULL, &pool))) return;
+  CHECK(!pool_malloc(pool, 40 * MIB));
+  TRY(pool_destroy(pool));
+}
+
+// The default provider keeps chunks for its next pool until the kernel refuses it memory.
+static void drop_spare_chunks(void) { run(ask_the_default_provider, 1, SIZE_MAX, ENOMEM); }
+
 static void fail_each_call(void (*life)(void)) {
   seam_install(fail_on_cue);
   exception_set_backtrace_capture(false);
   // The library keeps a little memory for good.
   for (int i = 0; i < 2; i++) run(life, SIZE_MAX, 0, 0);
+  drop_spare_chunks();
   footprint_t before = take_footprint();
   for (size_t nth = 1; run(life, nth, nth, EIO); nth++) {
-    CHECK_FOOTPRINT(before);
     run(life, nth, nth, ENOMEM);
-    CHECK_FOOTPRINT(before);
     run(life, nth, SIZE_MAX, ENOMEM);
+    drop_spare_chunks();
+    note("after failing call %zu", nth);
     CHECK_FOOTPRINT(before);
   }
   CHECK_EQ(exception_get_code(), POOL_SUCCESS);

@@ -13,7 +13,7 @@ typedef struct {
 
 footprint_t take_footprint(void);
 
-// The bytes may fall, since the default provider drops its spare chunks when memory is short.
+// The bytes may fall, since the library drops spare memory when it runs short.
 #define CHECK_FOOTPRINT(before)                           \
   do {                                                    \
     footprint_t now = take_footprint();                   \
