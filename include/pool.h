@@ -391,7 +391,7 @@ typedef struct pool_handle_t {
 // The object cannot be used now, such as a pool of shared memory in the child of a fork.
 #define POOL_ERROR_INVALID_STATE 9
 
-// A system call on a file or a descriptor failed.
+// A system call on a file or a descriptor failed, outside any provider.
 #define POOL_ERROR_IO 10
 
 // A file's contents, or a handle's, are not what the format requires.
@@ -660,9 +660,9 @@ pool_result_t pool_get_block_info(const void *ptr, struct pool_block_info_t *inf
 // Other memory is NOT_SUPPORTED.
 pool_result_t pool_get_descriptor(const void *ptr, int *fd, uint64_t *offset);
 
-// Lets the CPU read or write the dma-buf that holds ptr, a live or an opened block, until
-// pool_end_cpu_access. It waits for the device and syncs caches. On other host memory it does
-// nothing, so code need not know which it has.
+// Lets the CPU read or write the dma-buf that holds ptr until pool_end_cpu_access. ptr is in a live
+// block, an opened one, or a dma-buf from provider_alloc. It waits for the device and syncs caches.
+// On a block of other host memory it does nothing, so code need not know which it has.
 pool_result_t pool_begin_cpu_access(const void *ptr, uint32_t access);
 
 // Ends what pool_begin_cpu_access began. access must be the same.
@@ -684,7 +684,7 @@ pool_result_t pool_export_block(const void *ptr,
 // not go with fd, is INVALID_FORMAT. The caller may close fd at once.
 //
 // Blocks of one chunk that are opened with the same flags share one mapping. While one of them is
-// open, fd may be -1, which saves a system call.
+// open, fd may be -1. That is several times quicker, but does not check who sent the handle.
 pool_result_t pool_open_block(int fd,
                               const void *handle,
                               size_t handle_size,

@@ -26,7 +26,7 @@ pub const POOL_ERROR_INVALID_POINTER: pool_result_t = 7;
 pub const POOL_ERROR_DOUBLE_FREE: pool_result_t = 8;
 /// The object cannot be used now, such as a pool of shared memory in the child of a fork.
 pub const POOL_ERROR_INVALID_STATE: pool_result_t = 9;
-/// A system call on a file or a descriptor failed.
+/// A system call on a file or a descriptor failed, outside any provider.
 pub const POOL_ERROR_IO: pool_result_t = 10;
 /// A file's contents, or a handle's, are not what the format requires.
 pub const POOL_ERROR_INVALID_FORMAT: pool_result_t = 11;

@@ -43,9 +43,9 @@ pub unsafe extern "C" fn pool_get_descriptor(
     })
 }
 
-/// Lets the CPU read or write the dma-buf that holds ptr, a live or an opened block, until
-/// pool_end_cpu_access. It waits for the device and syncs caches. On other host memory it does
-/// nothing, so code need not know which it has.
+/// Lets the CPU read or write the dma-buf that holds ptr until pool_end_cpu_access. ptr is in a live
+/// block, an opened one, or a dma-buf from provider_alloc. It waits for the device and syncs caches.
+/// On a block of other host memory it does nothing, so code need not know which it has.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_begin_cpu_access(ptr: *const c_void, access: u32) -> pool_result_t {
     Scene::new("pool_begin_cpu_access")
@@ -103,7 +103,7 @@ pub unsafe extern "C" fn pool_export_block(
 /// not go with fd, is INVALID_FORMAT. The caller may close fd at once.
 ///
 /// Blocks of one chunk that are opened with the same flags share one mapping. While one of them is
-/// open, fd may be -1, which saves a system call.
+/// open, fd may be -1. That is several times quicker, but does not check who sent the handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_open_block(
     fd: c_int,

@@ -113,7 +113,7 @@ impl Pool {
             wish = (wish.min(allowance).min(provider.largest_allocation())
                 & !(traits.granularity - 1))
                 .max(needed);
-            let most = wish.max(padded).min(allowance);
+            let most = (wish.max(padded) + traits.overshoot).min(allowance);
             let transfer = self.transfers.start(if traits.commits { 0 } else { most });
             drop(arena);
             match provider.allocate(&Ask { size: len, alignment, wish, most, is_final }, &|error| {

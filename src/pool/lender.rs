@@ -97,6 +97,7 @@ impl Source for Lender {
         };
         Traits {
             granularity,
+            overshoot: 0,
             capacity: None,
             anonymous: false,
             joins: false,

@@ -108,10 +108,13 @@ impl Pool {
     }
 
     pub(super) fn free_all(&self) {
+        let detours = self.first_detours();
         for cache in self.caches.iter() {
             let rings = cache.rings.lock();
             for (class, ring) in Class::all().zip(rings.iter()) {
                 ring.inspect(|ring| ring.reset(cache.bin(class)));
+                // The same calls again should fit in the same memory.
+                cache.bin(class).detours.set(detours);
             }
         }
         let mut arena = self.arena.lock();

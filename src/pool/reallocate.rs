@@ -36,6 +36,10 @@ impl Pool {
     }
 
     pub fn reallocate(&self, address: Address, size: usize) -> Result<Address> {
+        // Shrinking never fails, and takes nothing from a provider that has died.
+        if self.is_halted() && size <= self.usable_size(address)? {
+            return Ok(address);
+        }
         self.pass_allocation_gate()?;
         if let Some(len) = self.usable_size_fast(address) {
             return self.resize_by_moving(Range { start: address, len }, size);

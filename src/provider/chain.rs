@@ -5,8 +5,8 @@ use super::registry::Share;
 use super::{
     BACK_OFF, Backing, Bid, Grant, Outcome, Provider, Purpose, Source, Traits, announce_loss,
 };
-use crate::base::{Address, Range, Table, Text};
-use crate::error::{Code, Error, Fault, NativeError, Result};
+use crate::base::{Address, Bytes, KIB, Range, Table, Text};
+use crate::error::{Code, Error, Fault, NativeError, Operation, Result};
 use crate::sys::file::Fd;
 use crate::sys::lock::{Lock, Rank, RawLock};
 use std::fmt;
@@ -30,15 +30,16 @@ impl Chain {
     pub fn new(links: [Option<Share>; MAX_LINKS]) -> Self {
         let all = || links.iter().flatten().map(|link| &link.traits);
         let most = |of: fn(&Traits) -> usize| all().map(of).max().unwrap_or(0);
-        let granularity = most(|traits| traits.granularity);
+        let granularity = all().map(|traits| traits.granularity).min().unwrap_or(1);
         let traits = Traits {
             granularity,
+            overshoot: most(|traits| traits.granularity + traits.overshoot) - granularity,
             min_alignment: most(|traits| traits.min_alignment),
             host_accessible: all().all(|traits| traits.host_accessible),
             shared: all().any(|traits| traits.shared),
             chunk_per_block: all().any(|traits| traits.chunk_per_block),
             backs_off: true,
-            purges: all().any(can_purge),
+            purges: all().any(|link| can_purge(link, granularity)),
             copies: links.iter().flatten().all(|link| link.can_copy()),
             fills: links.iter().flatten().all(|link| link.can_fill()),
             ..Traits::plain()
@@ -78,8 +79,18 @@ impl Chain {
     fn allocate_from(&self, index: usize, mut bid: Bid) -> Result<Grant> {
         let link = self.link(index);
         let undo = |range| link.free(range).unwrap_or_else(|error| announce_loss(&error));
+        bid.least = link.round_up(bid.least);
+        if bid.least > bid.most {
+            let cause =
+                format_args!("its least, {}, would pass the pool's limit", Bytes(bid.least));
+            return Err(link.fault(
+                Operation::Allocate,
+                bid.least,
+                NativeError::new(Code::LimitExceeded, cause),
+            ));
+        }
         let grant = loop {
-            bid.wish = (bid.wish.min(link.largest_allocation()) & !(self.traits.granularity - 1))
+            bid.wish = (bid.wish.min(link.largest_allocation()) & !(link.traits.granularity - 1))
                 .max(bid.least);
             match link
                 .allocate_as_is(bid)
@@ -115,9 +126,10 @@ fn pass_on(error: Error) -> NativeError {
     NativeError { is_fatal: false, ..error.into_native() }
 }
 
-/// A link that commits is committed once, so its pages must stay.
-fn can_purge(traits: &Traits) -> bool {
-    traits.purges && !traits.commits
+/// A link that commits is committed once, so its pages must stay. Pools purge by the chain's
+/// granularity, or by 4 KiB if that is more.
+fn can_purge(link: &Traits, granularity: usize) -> bool {
+    link.purges && !link.commits && link.granularity <= granularity.max(4 * KIB)
 }
 
 /// The dma-buf that `address` is in, or `None` for plain host memory, if the CPU can reach it at all.
@@ -167,7 +179,9 @@ impl Source for Chain {
 
     fn purge(&self, range: Range) -> Outcome {
         match self.owner_of(range.start) {
-            link if can_purge(&link.traits) => link.purge(range).map_err(pass_on),
+            link if can_purge(&link.traits, self.traits.granularity) => {
+                link.purge(range).map_err(pass_on)
+            }
             _ => Err(NativeError::new(Code::NotSupported, "that link cannot purge")),
         }
     }

@@ -54,6 +54,13 @@ impl Provider {
         self.free(self.strike_off(given.start, matches).ok_or(Error::UnknownAllocation(given))?)
     }
 
+    pub(super) fn has_given(&self, ledger: &Ledger, address: Address) -> bool {
+        let serial = self.identity.serial;
+        ledger
+            .at_most((serial, address))
+            .is_some_and(|entry| entry.provider_serial == serial && entry.given.contains(address))
+    }
+
     /// Returns the first failure.
     pub(super) fn free_all_direct(&self) -> Result<()> {
         let leftovers = std::iter::from_fn(|| self.strike_off(Address(0), |_| true));

@@ -98,8 +98,13 @@ impl Provider {
             if least <= tried || least > most {
                 continue;
             }
-            let grant =
-                self.allocate_as_is(Bid { least, wish: wish.max(least), alignment, is_final })?;
+            let grant = self.allocate_as_is(Bid {
+                least,
+                wish: wish.max(least),
+                most,
+                alignment,
+                is_final,
+            })?;
             if grant.range.fit(size, alignment).is_some() {
                 return Ok(Some(grant));
             }

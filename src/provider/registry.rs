@@ -2,7 +2,7 @@
 
 use super::ledger::Ledger;
 use super::spare::Spare;
-use super::{Outcome, Provider, Source};
+use super::{Backing, Outcome, Provider, Purpose, Source};
 use crate::base::{Address, Heap, Order, Ref, Tree, TreeLinks, library_heap};
 use crate::error::{Error, Fault, Identity, Operation, Result};
 use crate::sys::lock::{Lock, Rank, RawLock};
@@ -92,6 +92,13 @@ pub fn destroy(handle: Address) -> Result<()> {
 /// The serial number of the provider that has this handle, if the handle is valid.
 pub fn serial_of(handle: Address) -> Result<u64> {
     REGISTRY.lock().find_open(handle).map(|provider| provider.identity.serial)
+}
+
+/// What is behind an address that `provider_alloc` gave, whichever provider that was.
+pub fn direct_backing(address: Address) -> Option<Backing> {
+    let registry = REGISTRY.lock();
+    let has_given = |provider: &Ref<Provider>| provider.has_given(&registry.ledger, address);
+    registry.providers.iter().find(has_given)?.source().backing(address, Purpose::Look)
 }
 
 /// Keeps a provider alive.

@@ -21,6 +21,8 @@ pub struct Grant {
 pub struct Bid {
     pub least: usize,
     pub wish: usize,
+    /// For a source that may overshoot.
+    pub most: usize,
     pub alignment: usize,
     /// Whether a refusal means failure, so that it is worth evicting for.
     pub is_final: bool,
@@ -28,7 +30,7 @@ pub struct Bid {
 
 impl Bid {
     pub fn exactly(len: usize, alignment: usize) -> Self {
-        Self { least: len, wish: len, alignment, is_final: true }
+        Self { least: len, wish: len, most: usize::MAX, alignment, is_final: true }
     }
 }
 
@@ -60,6 +62,8 @@ pub enum Purpose {
 pub struct Traits {
     /// Every size asked for is a multiple of this power of two.
     pub granularity: usize,
+    /// How much more than was asked for it may give, to suit a coarser source behind it.
+    pub overshoot: usize,
     /// Of every block of a pool on it. A power of two, at least 16.
     pub min_alignment: usize,
     pub max_chunk_size: usize,
@@ -91,6 +95,7 @@ impl Traits {
     pub fn plain() -> Self {
         Self {
             granularity: memory::page_size(),
+            overshoot: 0,
             min_alignment: Self::MIN_ALIGNMENT,
             max_chunk_size: 4 * MAX_SIZE,
             capacity: None,

@@ -11,7 +11,7 @@ pub use handle::HANDLE_SIZE;
 use crate::base::Address;
 use crate::error::{Error, Result};
 use crate::pool::atlas;
-use crate::provider::{Backing, Purpose};
+use crate::provider::{Backing, Purpose, registry};
 use crate::sys::dma::{self, Access, Edge};
 use crate::sys::file::Fd;
 use handle::{Chunk, Handle};
@@ -46,19 +46,22 @@ pub fn export(address: Address) -> Result<(Fd, [u8; HANDLE_SIZE])> {
     Ok((fd, handle.encode()))
 }
 
-/// Begins or ends the CPU's access to a block of a pool, or to one that was opened.
+/// Begins or ends the CPU's access to a block: opened, of a pool, or straight from a provider.
 pub fn sync(address: Address, access: Access, edge: Edge) -> Result<()> {
-    let buffer = match import::dma_buf_at(address) {
-        Some(buffer) => buffer,
-        None => {
-            let found = atlas::backing(address, Purpose::Look)?;
-            let buffer =
-                found.backing.filter(|backing| backing.is_dma_buf).map(|backing| backing.fd);
-            if buffer.is_none() && !found.is_host_accessible {
-                return Err(Error::NotSupported("the CPU cannot touch this memory"));
-            }
-            buffer
-        }
-    };
+    let buffer = import::dma_buf_at(address).map_or_else(|| own_dma_buf_at(address), Ok)?;
     Ok(buffer.map_or(Ok(()), |buffer| dma::sync(buffer, access, edge))?)
+}
+
+/// `None` for memory that the CPU may touch at any time.
+fn own_dma_buf_at(address: Address) -> Result<Option<Fd>> {
+    let dma_buf = |backing: Backing| backing.is_dma_buf.then_some(backing.fd);
+    match atlas::backing(address, Purpose::Look) {
+        Ok(found) => match found.backing.and_then(dma_buf) {
+            None if !found.is_host_accessible => {
+                Err(Error::NotSupported("the CPU cannot touch this memory"))
+            }
+            buffer => Ok(buffer),
+        },
+        Err(error) => registry::direct_backing(address).map(dma_buf).ok_or(error),
+    }
 }

@@ -14,7 +14,7 @@ use crate::base::{Address, Range, Table};
 use crate::error::NativeError;
 use crate::sys::SystemError;
 use crate::sys::lock::{Lock, RawLock};
-use crate::sys::memory::Mapping;
+use crate::sys::memory::{self, Mapping};
 use nix::errno::Errno;
 use nix::sys::mman::MapFlags;
 use open::Opened;
@@ -23,6 +23,8 @@ pub struct File {
     opened: Opened,
     flags: MapFlags,
     traits: Traits,
+    /// Whether the provider may add and free the file's blocks.
+    owns_blocks: bool,
     /// Whether what a destroyed pool wrote should stay in the file.
     keeps_contents: bool,
     books: Lock<Books>,
@@ -73,7 +75,7 @@ impl File {
             .remove(range.start)
             .expect("a source is given only its own allocations");
         let unmapped = unmap(range).map_err(NativeError::from);
-        let punched = if self.traits.commits && should_erase(piece) {
+        let punched = if self.owns_blocks && should_erase(piece) {
             self.punch(piece.offset, range.len)
         } else {
             Ok(())
@@ -120,6 +122,14 @@ impl Source for File {
     }
 
     fn commit(&self, range: Range) -> Outcome {
+        if !self.owns_blocks {
+            // Even a private write to a hole takes a page of tmpfs, which may have none.
+            let explain = |error| {
+                NativeError::from(error)
+                    .hint_if(Errno::EFAULT, "the file system is full, or the file has shrunk")
+            };
+            return memory::populate(range.start.0, range.len).map_err(explain);
+        }
         let offset = self.offset_of(range.start);
         // Some file systems keep the blocks that they had found before they ran out.
         self.opened
@@ -134,11 +144,7 @@ impl Source for File {
             // SAFETY: a source is given only unused parts of its own allocations.
             unsafe { discard(range) }?;
         }
-        if self.traits.commits {
-            self.punch(self.offset_of(range.start), range.len)
-        } else {
-            Ok(())
-        }
+        if self.owns_blocks { self.punch(self.offset_of(range.start), range.len) } else { Ok(()) }
     }
 
     fn backing(&self, address: Address, purpose: Purpose) -> Option<Backing> {

@@ -162,7 +162,7 @@ impl File {
             host_accessible: true,
             // Even private pages rely on the file's blocks, and a child would free the parent's.
             shared: true,
-            commits: can_grow,
+            commits: !shape.is_device,
             purges: !shape.is_device,
             ..Traits::plain()
         };
@@ -180,6 +180,7 @@ impl File {
             opened,
             flags,
             traits,
+            owns_blocks: can_grow,
             keeps_contents: !options.private,
             books: Lock::new(Rank::Provider, books),
         };
