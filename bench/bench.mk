@@ -11,7 +11,7 @@
 
 PYTHON ?= python3
 PEERS ?= mimalloc jemalloc umf-scalable umf-disjoint
-ROUNDS ?= 4
+ROUNDS ?= 8
 
 include bench/sources/sources.mk
 

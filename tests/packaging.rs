@@ -122,3 +122,9 @@ fn stages_under_destdir_a_tree_that_can_be_moved() {
     fs::rename(destdir.join(prefix.strip_prefix("/").unwrap()), &prefix).unwrap();
     check_installed(&prefix);
 }
+
+#[test]
+fn the_readme_shows_the_program_that_make_example_runs() {
+    let readme = include_str!("../README.md");
+    assert!(readme.contains(include_str!("../examples/quickstart.c")));
+}

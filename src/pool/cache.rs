@@ -187,6 +187,9 @@ impl Pool {
             (&raw mut (*cache).rings).write(Lock::new(Rank::Cache, [None; class::COUNT]));
             Ref::new(place)
         };
+        if !self.provider.traits.host_accessible {
+            cache.bins.0.iter().for_each(|bin| bin.is_device.set(true));
+        }
         if let detours @ 1.. = self.first_detours() {
             cache.bins.0.iter().for_each(|bin| bin.detours.set(detours));
         }

@@ -221,8 +221,9 @@ impl Fd {
 
 /// The kernel would answer with SIGXFSZ, which kills the process.
 fn check_size_limit(call: &'static CStr, len: usize) -> Result {
-    let is_allowed = getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| len as u64 <= limit);
-    if is_allowed { Ok(()) } else { Err(SystemError { call, errno: Errno::EFBIG }) }
+    let real = || Ok(getrlimit(Resource::RLIMIT_FSIZE)?.0.min(i64::MAX as u64) as usize);
+    let limit = seam::call(c"getrlimit", &[Resource::RLIMIT_FSIZE as usize], real)?;
+    if len <= limit { Ok(()) } else { Err(SystemError { call, errno: Errno::EFBIG }) }
 }
 
 /// The number in a file of sysfs.

@@ -18,8 +18,9 @@ pub fn page_size() -> usize {
 
 /// All the machine's memory and swap.
 pub fn total() -> usize {
-    nix::sys::sysinfo::sysinfo()
-        .map_or(usize::MAX, |info| (info.ram_total() + info.swap_total()) as usize)
+    let real =
+        || nix::sys::sysinfo::sysinfo().map(|info| (info.ram_total() + info.swap_total()) as usize);
+    seam::call(c"sysinfo", &[], real).unwrap_or(usize::MAX)
 }
 
 fn pointer(address: usize) -> nix::Result<NonNull<c_void>> {

@@ -1,4 +1,4 @@
-//! The one way to the kernel for every call that can fail.
+//! The one way to the kernel, but for locks, the clock and stderr, whose failures mean nothing.
 //!
 //! It names the call in its error, keeps it from being a cancellation point, and lets a test stand
 //! in for the kernel. Without the `test-hooks` feature, nothing of the last is compiled.
