@@ -138,7 +138,7 @@ impl Pool {
     }
 
     /// Frees a block inside an allocating call, which is no place to return the provider's failure.
-    pub fn discard(&self, block: Address) {
+    pub(super) fn discard(&self, block: Address) {
         if !super::free_fast(self, block) {
             self.free(block).unwrap_or_else(|error| self.defer(&error));
         }

@@ -71,35 +71,38 @@ impl Pool {
             arena = self.prepared(arena)?;
             // The provider may have died in the call that has just returned.
             self.pass_allocation_gate()?;
-            let hole =
-                match request.choose_hole(&arena).filter(|_| !self.provider.traits.chunk_per_block)
-                {
-                    Some(hole) => hole,
-                    None => {
-                        if let Some(error) = refusal {
-                            return Err(error);
+            let existing = if self.provider.traits.chunk_per_block {
+                None
+            } else {
+                request.choose_hole(&arena)
+            };
+            let hole = match existing {
+                Some(hole) => hole,
+                None => {
+                    if let Some(error) = refusal {
+                        return Err(error);
+                    }
+                    let joining = std::mem::take(&mut may_join);
+                    let grown = if joining {
+                        self.grow_at_end(arena, &request)
+                    } else {
+                        self.grow(arena, &request)
+                    };
+                    match grown {
+                        Ok((locked, hole)) => {
+                            arena = locked;
+                            hole
                         }
-                        let joining = std::mem::take(&mut may_join);
-                        let grown = if joining {
-                            self.grow_at_end(arena, &request)
-                        } else {
-                            self.grow(arena, &request)
-                        };
-                        match grown {
-                            Ok((locked, hole)) => {
-                                arena = locked;
-                                hole
-                            }
-                            Err(error) => {
-                                // Look once more, for less: the lock was dropped.
-                                refusal = (!joining).then_some(error);
-                                (request.room, request.gap) = (request.len, 0);
-                                arena = self.arena.lock();
-                                continue;
-                            }
+                        Err(error) => {
+                            // Look once more, for less: the lock was dropped.
+                            refusal = (!joining).then_some(error);
+                            (request.room, request.gap) = (request.len, 0);
+                            arena = self.arena.lock();
+                            continue;
                         }
                     }
-                };
+                }
+            };
             let Some(place) = request.place_in(hole.range()).filter(|_| arena.prepare().is_ok())
             else {
                 request.room = request.len;
