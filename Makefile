@@ -1,5 +1,4 @@
 CARGO ?= cargo
-PREFIX ?= /usr/local
 
 BUILD := target/make
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -7,6 +6,7 @@ SONAME := libpool.so.1
 SOURCES := $(shell find src -name '*.rs') Cargo.toml Cargo.lock build.rs cbindgen.toml .cargo/config.toml
 
 LIBRARY := $(BUILD)/lib/libpool.so
+STATIC_LIBRARY := $(BUILD)/lib/libpool.a
 # With assertions, panic triggers and ordinary TLS, for the C harness.
 CHECKED_LIBRARY := $(BUILD)/checked/libpool.so
 # Each checks what it shows, and fails if it is not so.
@@ -19,24 +19,19 @@ UNRUN_EXAMPLES := $(BUILD)/providers/trix
 POOL_CFLAGS := -Iinclude -Wall -Wextra -Werror
 POOL_LIBS := -L$(BUILD)/lib -lpool -Wl,-rpath,'$(abspath $(BUILD)/lib)'
 
-.PHONY: all example test test-library header lint install clean
+.PHONY: all example test test-library header abi lint clean
 .DELETE_ON_ERROR:
 
 all: $(LIBRARY)
 
-# Builds with the flags $(1), and copies the library out of cargo's folder $(2).
-define build_library
-	$(CARGO) build --locked --target-dir target $(1)
-	mkdir -p $(@D)
-	install target/$(2)/libpool.so $(@D)/$(SONAME)
-	ln -sf $(SONAME) $@
-endef
-
-$(LIBRARY): $(SOURCES)
-	$(call build_library,--release,release)
+# A pattern, which tells every version of make that one run gives both.
+$(BUILD)/%/libpool.so $(BUILD)/%/libpool.a: $(SOURCES) packaging/build.sh packaging/seal-archive.sh
+	CARGO='$(CARGO)' packaging/build.sh target $(@D)
 
 $(CHECKED_LIBRARY): $(SOURCES)
-	$(call build_library,--features "test-hooks dynamic-tls",debug)
+	$(CARGO) build --locked --target-dir target --features "test-hooks dynamic-tls"
+	install -D target/debug/libpool.so $(@D)/$(SONAME)
+	ln -sf $(SONAME) $@
 
 $(BUILD)/%: examples/%.c include/pool.h $(LIBRARY)
 	@mkdir -p $(@D)
@@ -48,25 +43,22 @@ example: $(BUILD)/quickstart
 test: test-library test-examples $(EXAMPLES) $(DEVICE_EXAMPLES) $(UNRUN_EXAMPLES)
 	set -e; for example in $(EXAMPLES); do $$example >/dev/null; done
 
-test-library: $(LIBRARY) $(CHECKED_LIBRARY)
+test-library: all $(CHECKED_LIBRARY)
 	$(CARGO) test --locked --target-dir target -- --nocapture
 
 header:
 	POOL_WRITE_HEADER=1 $(CARGO) test --locked --target-dir target --test header is_current
 
+abi:
+	POOL_RECORD_ABI=1 $(CARGO) test --locked --target-dir target --test abi is_recorded
+
 lint: lint-bench
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --all-targets --all-features -- -D warnings
-	ruff check --no-cache bench
+	ruff check --no-cache bench packaging
 	mypy --strict --cache-dir $(BUILD)/mypy bench/driver
 	shellcheck .ci/run $(shell git ls-files '*.sh')
-
-install: $(LIBRARY)
-	install -D -m 644 include/pool.h '$(DESTDIR)$(PREFIX)/include/pool.h'
-	install -D $(LIBRARY) '$(DESTDIR)$(PREFIX)/lib/$(SONAME).$(VERSION)'
-	ln -sf $(SONAME).$(VERSION) '$(DESTDIR)$(PREFIX)/lib/$(SONAME)'
-	ln -sf $(SONAME) '$(DESTDIR)$(PREFIX)/lib/libpool.so'
 
 clean:
 	rm -rf target
@@ -74,3 +66,4 @@ clean:
 include examples/examples.mk
 include bench/bench.mk
 include c_tests/vm/vm.mk
+include packaging/packaging.mk

@@ -1,15 +1,18 @@
-//! The release library as a linker, a loader and a packager see it.
+//! The release libraries as a linker, a loader and a packager see them.
 
+#[path = "packaging/install.rs"]
+mod install;
+#[path = "packaging/static_library.rs"]
+mod static_library;
 mod support;
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use support::{compiler, library_folder, root, run, scratch};
+use support::{library_folder, root, run, scratch};
 
 const SONAME: &str = "libpool.so.1";
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 fn inspect(tool: &str, options: &[&str]) -> String {
     let library = library_folder("lib").join("libpool.so");
@@ -69,58 +72,6 @@ fn empty_folder(name: &str) -> PathBuf {
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(&folder).unwrap();
     folder
-}
-
-fn install(prefix: &Path, destdir: &Path) {
-    // A rebuild would replace the library under the other tests.
-    run(Command::new("make")
-        .current_dir(root())
-        .env_remove("MAKEFLAGS")
-        .args(["--assume-old=target/make/lib/libpool.so", "install"])
-        .arg(format!("PREFIX={}", prefix.display()))
-        .arg(format!("DESTDIR={}", destdir.display())));
-}
-
-/// Builds and runs a program that sees only what is under `prefix`, and checks its versions.
-fn check_installed(prefix: &Path) {
-    let (source, program) = (prefix.join("program.c"), prefix.join("program"));
-    // The quotes find the header beside the source, ahead of the repository's.
-    let text = r#"
-        #include "include/pool.h"
-        int main(void) {
-          pool_t *pool;
-          if (POOL_CHECK(pool_create(NULL, NULL, &pool)) || !pool_malloc(pool, 8)) return 1;
-          printf("%s %s %d.%d.%d", pool_get_version(), POOL_VERSION, POOL_VERSION_MAJOR,
-                 POOL_VERSION_MINOR, POOL_VERSION_PATCH);
-          return POOL_CHECK(pool_destroy(pool));
-        }
-    "#;
-    fs::write(&source, text).unwrap();
-    let lib = prefix.join("lib");
-    run(compiler("c99").arg(source).arg("-L").arg(&lib).args(["-lpool", "-o"]).arg(&program));
-
-    // A machine without the development files has only the soname.
-    fs::remove_file(lib.join("libpool.so")).unwrap();
-    let versions = run(Command::new(program).env("LD_LIBRARY_PATH", lib));
-    assert_eq!(versions, [VERSION; 3].join(" "));
-}
-
-#[test]
-fn installs_under_prefix_again_and_again() {
-    let prefix = empty_folder("a prefix");
-    install(&prefix, Path::new(""));
-    install(&prefix, Path::new(""));
-    check_installed(&prefix);
-}
-
-#[test]
-fn stages_under_destdir_a_tree_that_can_be_moved() {
-    let folder = empty_folder("staging");
-    let (prefix, destdir) = (folder.join("prefix"), folder.join("destdir"));
-    install(&prefix, &destdir);
-    assert!(!prefix.exists());
-    fs::rename(destdir.join(prefix.strip_prefix("/").unwrap()), &prefix).unwrap();
-    check_installed(&prefix);
 }
 
 #[test]
