@@ -19,4 +19,6 @@ mod pool;
 
 mod share;
 
+mod pipeline;
+
 mod ffi;

@@ -5,6 +5,7 @@ use std::ops::{Add, Sub};
 
 /// A number, not a pointer: nothing can read or write through it by accident.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
 pub struct Address(pub usize);
 
 impl Address {
@@ -49,6 +50,7 @@ impl fmt::Display for Address {
 
 /// A run of addresses that does not wrap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Range {
     pub start: Address,
     pub len: usize,

@@ -16,7 +16,9 @@ pub enum Code {
     InvalidState = 9,
     Io = 10,
     InvalidFormat = 11,
+    Callback = 12,
     Panic = 13,
+    Timeout = 14,
 }
 
 impl Code {

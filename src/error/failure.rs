@@ -78,6 +78,8 @@ pub struct Usage {
 pub struct Failure {
     pub call: Call,
     pub pool: Option<Identity>,
+    /// Of a pipeline.
+    pub stage: Option<u32>,
     pub error: Error,
     pub usage: Option<Usage>,
 }
@@ -87,6 +89,9 @@ impl fmt::Display for Failure {
         write!(f, "{}", self.call)?;
         if let Some(pool) = &self.pool {
             write!(f, " on pool {pool}")?;
+        }
+        if let Some(stage) = self.stage {
+            write!(f, " at stage {stage}")?;
         }
         write!(f, ": {}.", self.error)?;
         if let Some(usage) = self.usage {

@@ -6,6 +6,7 @@
 mod code;
 mod failure;
 mod fault;
+mod incident;
 pub mod panic;
 mod record;
 mod trace;
@@ -13,6 +14,7 @@ mod trace;
 pub use code::Code;
 pub use failure::{Argument, Call, Failure, Identity, Usage};
 pub use fault::{Fault, NativeError, Operation};
+pub use incident::Incident;
 pub use record::Record;
 pub use trace::Trace;
 
@@ -84,6 +86,12 @@ pub enum Error {
         "this process is a fork, and the memory is shared with its parent; create a provider and a pool of its own"
     )]
     Forked,
+    #[error("there are only {count} {of}, numbered from 0")]
+    IndexOutOfRange { of: &'static str, count: usize },
+    #[error("no loader thread could be started: {0}")]
+    NoThread(SystemError),
+    #[error("{0}")]
+    Incident(Incident),
     #[error("libpool has a bug, please report it: {0}")]
     Panic(Text<256>),
 }
@@ -102,9 +110,10 @@ impl Error {
             | Self::InvalidField { .. }
             | Self::StructSize { .. }
             | Self::UnknownFlags(_)
+            | Self::IndexOutOfRange { .. }
             | Self::StructTooNew { .. } => Code::InvalidArgument,
             Self::InvalidAlignment { .. } => Code::InvalidAlignment,
-            Self::ImpossibleSize | Self::NoBookkeeping(_) => Code::OutOfMemory,
+            Self::ImpossibleSize | Self::NoBookkeeping(_) | Self::NoThread(_) => Code::OutOfMemory,
             Self::LimitExceeded { .. } => Code::LimitExceeded,
             Self::Provider(fault) => fault.native.result,
             Self::NotSupported(_) => Code::NotSupported,
@@ -122,6 +131,7 @@ impl Error {
             Self::System(error) if Code::is_exhaustion(error.errno) => Code::OutOfMemory,
             Self::System(SystemError { errno: Errno::EBADF, .. }) => Code::InvalidArgument,
             Self::System(_) => Code::Io,
+            Self::Incident(incident) => incident.code,
             Self::Panic(_) => Code::Panic,
         }
     }
@@ -136,7 +146,10 @@ impl Error {
     pub fn native_code(&self) -> i32 {
         match self {
             Self::Provider(fault) => fault.native.code,
-            Self::NoBookkeeping(error) | Self::System(error) => error.errno as i32,
+            Self::Incident(incident) => incident.native_code,
+            Self::NoBookkeeping(error) | Self::NoThread(error) | Self::System(error) => {
+                error.errno as i32
+            }
             _ => 0,
         }
     }

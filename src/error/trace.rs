@@ -17,12 +17,14 @@ static SYMBOLS: Lock<()> = Lock::new(Rank::Symbols, ());
 
 #[derive(Clone)]
 pub struct Trace {
-    len: usize,
+    len: u32,
+    /// How many of the frames are of another thread, which failed while this one waited.
+    foreign: u32,
     return_addresses: [usize; MAX_FRAMES],
 }
 
 impl Trace {
-    pub const EMPTY: Self = Self { len: 0, return_addresses: [0; MAX_FRAMES] };
+    pub const EMPTY: Self = Self { len: 0, foreign: 0, return_addresses: [0; MAX_FRAMES] };
 
     pub fn set_capturing(enabled: bool) {
         CAPTURING.store(enabled, Relaxed);
@@ -43,17 +45,26 @@ impl Trace {
     #[inline(always)]
     pub fn capture_callers(&mut self, local: Address) {
         self.len = 0;
+        self.add_callers(local);
+    }
+
+    /// The same, after the frames that it has, which are another thread's.
+    #[inline(always)]
+    pub fn add_callers(&mut self, local: Address) {
+        self.foreign = self.len.min(MAX_FRAMES as u32 / 2);
+        self.len = self.foreign;
         if !CAPTURING.load(Relaxed) {
             return;
         }
         // SAFETY: on Linux this is `_Unwind_Backtrace`, which is thread-safe.
         unsafe {
             backtrace::trace_unsynchronized(|frame| {
-                self.return_addresses[self.len] = frame.ip().addr();
-                self.len += usize::from(
-                    !frame.ip().is_null() && (self.len > 0 || frame.sp().addr() > local.0),
+                self.return_addresses[self.len as usize] = frame.ip().addr();
+                self.len += u32::from(
+                    !frame.ip().is_null()
+                        && (self.len > self.foreign || frame.sp().addr() > local.0),
                 );
-                self.len < MAX_FRAMES
+                self.len < MAX_FRAMES as u32
             });
         }
     }
@@ -64,7 +75,10 @@ impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let _uncancellable = process::Uncancellable::new();
         let can_resolve = !self.is_empty() && memory::has_room_for(ROOM_TO_RESOLVE);
-        for (number, &address) in self.return_addresses[..self.len].iter().enumerate() {
+        for (number, &address) in self.return_addresses[..self.len as usize].iter().enumerate() {
+            if number > 0 && number == self.foreign as usize {
+                f.write_str("\n  That was the loader thread. The call that waited for it:")?;
+            }
             if can_resolve && write_source_lines(f, number, address)? {
                 continue;
             }

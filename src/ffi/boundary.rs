@@ -2,7 +2,8 @@
 
 use super::result::{POOL_SUCCESS, pool_result_t};
 use crate::base::{Address, Ref};
-use crate::error::{Argument, Call, Code, Error, Failure, Identity, Result, Trace, panic};
+use crate::error::{Argument, Call, Code, Error, Failure, Identity, Result, panic};
+use crate::pipeline::Setback;
 use crate::pool::Pool;
 use crate::sys::hooks;
 use crate::thread::report::{self, Stack};
@@ -56,6 +57,18 @@ impl Scene {
         self.guard(false, body).map_or_else(|code| code as pool_result_t, |()| POOL_SUCCESS)
     }
 
+    /// Runs a call that returns a code, and whose failure may be a pipeline stage's.
+    #[inline(always)]
+    pub fn run_stages(self, body: impl FnOnce() -> Result<(), Setback>) -> pool_result_t {
+        self.value(Code::Panic as pool_result_t, |scene| {
+            let Err(Setback { error, stage, origin }) = &body() else { return Ok(POOL_SUCCESS) };
+            let here = Address::of(scene);
+            let stack =
+                origin.as_ref().map_or(Stack::Above(here), |trace| Stack::Awaited(trace, here));
+            Ok(scene.fail(error, *stage, false, stack) as pool_result_t)
+        })
+    }
+
     /// Runs a call that returns a block.
     #[inline(always)]
     pub fn allocate(self, body: impl FnOnce(&mut Self) -> Result<Address>) -> *mut c_void {
@@ -80,7 +93,9 @@ impl Scene {
         let attempt = AssertUnwindSafe(|| {
             hooks::panic_point("in an export");
             match &body(&mut self) {
-                Err(error) => Err(self.fail(error, allocating, None)),
+                Err(error) => {
+                    Err(self.fail(error, None, allocating, Stack::Above(Address::of(&self))))
+                }
                 Ok(value) => Ok(*value),
             }
         });
@@ -88,7 +103,7 @@ impl Scene {
             let panic = panic::caught(payload);
             // If reporting is what panics, the code alone will have to do.
             let reported = catch_unwind(AssertUnwindSafe(|| {
-                self.fail(&panic.error, allocating, Some(&panic.trace))
+                self.fail(&panic.error, None, allocating, Stack::Captured(&panic.trace))
             }));
             drop(reported.map_err(panic::caught));
             Err(Code::Panic)
@@ -97,11 +112,21 @@ impl Scene {
 
     #[cold]
     #[inline(never)]
-    fn fail(&self, error: &Error, allocating: bool, panic_stack: Option<&Trace>) -> Code {
+    fn fail(
+        &self,
+        error: &Error,
+        stage: Option<usize>,
+        allocating: bool,
+        stack: Stack<'_>,
+    ) -> Code {
         let pool = self.pool.map_or(self.unusable_pool, |pool| Some(pool.identity));
         let usage = self.pool.and_then(|pool| pool.usage_behind(error));
-        let stack = panic_stack.map_or(Stack::Above(Address::of(self)), Stack::Captured);
-        report::fail(&Failure { call: self.call, pool, error: *error, usage }, allocating, stack);
+        let stage = stage.map(|stage| stage as u32);
+        report::fail(
+            &Failure { call: self.call, pool, stage, error: *error, usage },
+            allocating,
+            stack,
+        );
         error.code()
     }
 }

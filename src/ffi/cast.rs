@@ -49,6 +49,13 @@ pub unsafe fn text(text: *const c_char, default: &[u8]) -> &[u8] {
 }
 
 /// # Safety
+/// As for [`c_string`].
+pub unsafe fn required_text<'a>(text: *const c_char, name: &'static str) -> Result<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    unsafe { c_string(text) }.map(CStr::to_bytes).ok_or(Error::Null(name))
+}
+
+/// # Safety
 /// `first` is null, or points to `count` items that outlive the result.
 pub unsafe fn array<'a, T>(first: *const T, count: usize, name: &'static str) -> Result<&'a [T]> {
     match count {

@@ -22,7 +22,7 @@ pub struct exception_info_t {
     pub struct_size: usize,
     /// What the call returned, or would have if it returned codes.
     pub code: pool_result_t,
-    /// The provider's or system call's own code, or 0 if neither was behind this failure.
+    /// The code of the provider, system call or callback behind this failure, or 0.
     pub native_code: i32,
     /// The pool, or NULL if there was none. It may have been destroyed since.
     pub pool: *mut pool_t,
@@ -30,6 +30,8 @@ pub struct exception_info_t {
     pub provider: *mut provider_t,
     /// The message.
     pub what: [c_char; 1024],
+    /// The index of the pipeline stage that could not be acquired or run, or SIZE_MAX.
+    pub stage: usize,
 }
 
 // SAFETY: integers and pointers, with no gaps.
@@ -57,6 +59,7 @@ fn info_of(failure: Option<&Failure>) -> exception_info_t {
             .map_or(null_mut(), |pool| pool.handle.pointer()),
         provider: fault.map_or(null_mut(), |fault| fault.provider.handle.pointer()),
         what: what.map(|byte| byte as c_char),
+        stage: failure.and_then(|failure| failure.stage).map_or(usize::MAX, |stage| stage as usize),
     }
 }
 

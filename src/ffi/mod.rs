@@ -24,6 +24,8 @@ mod block;
 
 mod share;
 
+mod pipeline;
+
 #[cfg(feature = "test-hooks")]
 /// cbindgen:ignore
 mod test_hooks;

@@ -7,7 +7,7 @@ use super::setup;
 use crate::base::{Address, Range};
 use crate::error::{Error, Result, check_alignment};
 use crate::provider::registry::{self, Share};
-use crate::provider::{Outcome, Purpose, Source, Traits};
+use crate::provider::{Holder, Outcome, Purpose, Source, Traits};
 use std::ffi::{c_int, c_void};
 
 /// Where pools get their memory, in large pieces.
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn provider_alloc(
         let (provider, out) = (share(provider, "provider")?, unsafe { Output::new(out, "out") }?);
         let size = cast::nonzero(size).ok_or(Error::Invalid("size is 0"))?;
         let alignment = check_alignment("alignment", alignment.max(1))?;
-        out.set(provider.allocate_direct(size, alignment)?.pointer())
+        out.set(provider.allocate_direct(size, alignment, Holder::Caller)?.pointer())
     })
 }
 
@@ -95,7 +95,9 @@ pub unsafe extern "C" fn provider_free(
 ) -> pool_result_t {
     Scene::new("provider_free").pointer(ptr).size(size).run(|_| {
         let provider = share(provider, "provider")?;
-        cast::optional(ptr).map_or(Ok(()), |start| provider.free_direct(Range { start, len: size }))
+        cast::optional(ptr).map_or(Ok(()), |start| {
+            provider.free_direct(Range { start, len: size }, Holder::Caller)
+        })
     })
 }
 

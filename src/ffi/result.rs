@@ -34,6 +34,8 @@ pub const POOL_ERROR_INVALID_FORMAT: pool_result_t = 11;
 pub const POOL_ERROR_CALLBACK: pool_result_t = 12;
 /// A bug in libpool, caught before it could reach the caller.
 pub const POOL_ERROR_PANIC: pool_result_t = 13;
+/// The time allowed for a wait ran out.
+pub const POOL_ERROR_TIMEOUT: pool_result_t = 14;
 
 const _: () = assert!(
     Code::InvalidArgument as i32 == POOL_ERROR_INVALID_ARGUMENT
@@ -47,7 +49,9 @@ const _: () = assert!(
         && Code::InvalidState as i32 == POOL_ERROR_INVALID_STATE
         && Code::Io as i32 == POOL_ERROR_IO
         && Code::InvalidFormat as i32 == POOL_ERROR_INVALID_FORMAT
+        && Code::Callback as i32 == POOL_ERROR_CALLBACK
         && Code::Panic as i32 == POOL_ERROR_PANIC
+        && Code::Timeout as i32 == POOL_ERROR_TIMEOUT
 );
 
 /// The name of a code's constant, such as "POOL_ERROR_IO", or "POOL_ERROR_UNKNOWN". Never freed.
@@ -68,6 +72,7 @@ pub extern "C" fn pool_result_name(result: pool_result_t) -> *const c_char {
         POOL_ERROR_INVALID_FORMAT => c"POOL_ERROR_INVALID_FORMAT",
         POOL_ERROR_CALLBACK => c"POOL_ERROR_CALLBACK",
         POOL_ERROR_PANIC => c"POOL_ERROR_PANIC",
+        POOL_ERROR_TIMEOUT => c"POOL_ERROR_TIMEOUT",
         _ => c"POOL_ERROR_UNKNOWN",
     };
     name.as_ptr()

@@ -1,6 +1,7 @@
 //! What happens once in a process.
 
 use crate::error::panic;
+use crate::pipeline;
 use crate::pool::{fork, halt_doomed_pools};
 use crate::provider::on_fatal_fault;
 use crate::share::import;
@@ -22,6 +23,7 @@ pub extern "C" fn ensure() {
         }
         fork::install_handlers();
         import::install_fork_handlers();
+        pipeline::install_fork_handlers();
         on_fatal_fault(halt_doomed_pools);
         report::read_environment();
     });

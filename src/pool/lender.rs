@@ -135,6 +135,11 @@ impl Source for Lender {
         unsafe { self.parents_provider.copy(from, to) }.map_err(|error| self.blame_parent(error))
     }
 
+    fn upload(&self, from: &[u8], to: Address) -> Outcome {
+        // SAFETY: a source is given only memory of its own that is being filled.
+        unsafe { self.parents_provider.upload(from, to) }.map_err(|error| self.blame_parent(error))
+    }
+
     fn fill(&self, range: Range, value: u8) -> Outcome {
         // SAFETY: a source is given only a block of its own that nobody has seen yet.
         unsafe { self.parents_provider.fill(range, value) }

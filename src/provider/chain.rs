@@ -3,7 +3,7 @@
 use super::dma::copy_with_cpu;
 use super::registry::Share;
 use super::{
-    BACK_OFF, Backing, Bid, Grant, Outcome, Provider, Purpose, Source, Traits, announce_loss,
+    BACK_OFF, Backing, Bid, Grant, Outcome, Provider, Purpose, Reach, Source, Traits, announce_loss,
 };
 use crate::base::{Address, Bytes, KIB, Range, Table, Text};
 use crate::error::{Code, Error, Fault, NativeError, Operation, Result};
@@ -134,9 +134,11 @@ fn can_purge(link: &Traits, granularity: usize) -> bool {
 
 /// The dma-buf that `address` is in, or `None` for plain host memory, if the CPU can reach it at all.
 fn cpu_route(link: &Provider, address: Address) -> Option<Option<Fd>> {
-    let buffer = link.source().backing(address, Purpose::Look).filter(|backing| backing.is_dma_buf);
-    (buffer.is_some() || link.source().is_host_accessible_at(address))
-        .then(|| buffer.map(|backing| backing.fd))
+    match link.reach(address) {
+        Reach::Host => Some(None),
+        Reach::DmaBuf(buffer) => Some(Some(buffer)),
+        Reach::None => None,
+    }
 }
 
 impl Source for Chain {
@@ -203,6 +205,11 @@ impl Source for Chain {
         };
         // SAFETY: as above, and the CPU can reach both.
         unsafe { copy_with_cpu(from, from_buffer, to, to_buffer) }
+    }
+
+    fn upload(&self, from: &[u8], to: Address) -> Outcome {
+        // SAFETY: a source is given only memory of its own that is being filled.
+        unsafe { self.owner_of(to).upload(from, to) }.map_err(pass_on)
     }
 
     fn fill(&self, range: Range, value: u8) -> Outcome {

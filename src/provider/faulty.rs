@@ -71,6 +71,11 @@ impl Source for Faulty {
         self.forward(Operation::Copy, || unsafe { self.inner.copy(from, to) })
     }
 
+    fn upload(&self, from: &[u8], to: Address) -> Outcome {
+        // SAFETY: a source is given only memory of its own that is being filled.
+        self.forward(Operation::Copy, || unsafe { self.inner.upload(from, to) })
+    }
+
     fn fill(&self, range: Range, value: u8) -> Outcome {
         // SAFETY: a source is given only a block of its own that nobody has seen yet.
         self.forward(Operation::Fill, || unsafe { self.inner.fill(range, value) })

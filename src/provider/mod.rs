@@ -19,7 +19,8 @@ mod spare;
 pub use fatal::on_fatal_fault;
 pub use faulty::Faulty;
 pub use fixed::Fixed;
-pub use source::{Backing, Bid, Grant, Outcome, Purpose, Source, Traits};
+pub use ledger::Holder;
+pub use source::{Backing, Bid, Grant, Outcome, Purpose, Reach, Source, Traits};
 
 use crate::base::{Address, Bytes, Range, TreeLinks};
 use crate::error::{Code, Error, Fault, Identity, NativeError, Operation, Result};
@@ -224,6 +225,25 @@ impl Provider {
         // SAFETY: the CPU can touch this memory, and the caller vouches for the ranges.
         unsafe { to.pointer::<u8>().copy_from_nonoverlapping(from.start.pointer(), from.len) };
         Ok(())
+    }
+
+    /// Copies host memory to memory that the CPU cannot reach.
+    ///
+    /// # Safety
+    /// That many bytes at `to` are this provider's, committed, and the caller's to use.
+    pub unsafe fn upload(&self, from: &[u8], to: Address) -> Result<()> {
+        self.source()
+            .upload(from, to)
+            .map_err(|native| self.fault(Operation::Copy, from.len(), native))
+    }
+
+    /// How the CPU can get at an address of this provider's.
+    pub fn reach(&self, address: Address) -> Reach {
+        match self.source().backing(address, Purpose::Look) {
+            Some(backing) if backing.is_dma_buf => Reach::DmaBuf(backing.fd),
+            _ if self.source().is_host_accessible_at(address) => Reach::Host,
+            _ => Reach::None,
+        }
     }
 
     /// # Safety

@@ -51,6 +51,15 @@ impl Backing {
 }
 
 #[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// At any time.
+    Host,
+    /// Between two syncs of this buffer.
+    DmaBuf(Fd),
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Look,
     /// Another process will map it.
@@ -148,6 +157,11 @@ pub trait Source: Sync {
 
     fn copy(&self, _from: Range, _to: Address) -> Outcome {
         unsupported()
+    }
+
+    /// Copies from host memory. Offered with `copy`.
+    fn upload(&self, from: &[u8], to: Address) -> Outcome {
+        self.copy(Range { start: Address::of(from.as_ptr()), len: from.len() }, to)
     }
 
     fn fill(&self, _range: Range, _value: u8) -> Outcome {

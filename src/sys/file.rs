@@ -15,7 +15,7 @@ const FIRST_FREE_FD: c_int = 3;
 const OWNER_ONLY: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 
 /// A descriptor that somebody else closes. Only the kernel knows whether it is open.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Fd(pub c_int);
 
 impl AsFd for Fd {
@@ -163,6 +163,27 @@ impl Fd {
             fstat(self).map(|real| unsafe { place.write(real) })
         })?;
         Ok(status)
+    }
+
+    /// Makes reads of a regular file wait, and bypass the page cache if `is_direct`.
+    pub fn prepare_to_read(self, is_direct: bool) -> Result {
+        let flags = if is_direct { OFlag::O_DIRECT } else { OFlag::empty() };
+        let arguments = [self.number(), libc::F_SETFL as usize, flags.bits() as usize];
+        seam::command(c"fcntl(F_SETFL)", &arguments, || {
+            fcntl::fcntl(self, FcntlArg::F_SETFL(flags)).map(drop)
+        })
+    }
+
+    /// Returns how many bytes it read, which is 0 at the end of the file.
+    ///
+    /// # Safety
+    /// `len` bytes at `to` are the caller's to overwrite.
+    pub unsafe fn read_at(self, to: *mut u8, len: usize, offset: usize) -> Result<usize> {
+        seam::call(c"pread", &[self.number(), to.expose_provenance(), len, offset], || {
+            // SAFETY: the caller's promise.
+            let read = unsafe { libc::pread(self.0, to.cast(), len, offset as libc::off_t) };
+            Errno::result(read).map(|read| read as usize)
+        })
     }
 
     /// Gives a range of the file its disk blocks, growing the file if need be.

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 /// A thread takes locks only in this order, and one of a rank. Debug builds check it.
 #[derive(Clone, Copy, Debug)]
 pub enum Rank {
+    Pipelines,
     Imports,
     Symbols,
     Atlas,

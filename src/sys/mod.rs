@@ -11,5 +11,6 @@ pub mod numa;
 pub mod process;
 pub mod seam;
 pub mod tls;
+pub mod worker;
 
 pub use seam::{Result, SystemError};

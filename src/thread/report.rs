@@ -75,6 +75,8 @@ pub enum Stack<'a> {
     /// In the callers of the function that has this local variable.
     Above(Address),
     Captured(&'a Trace),
+    /// On another thread, which those callers waited for.
+    Awaited(&'a Trace, Address),
 }
 
 /// Reports the failure of the call in progress.
@@ -86,6 +88,10 @@ pub fn fail(failure: &Failure, was_allocating: bool, stack: Stack<'_>) {
             record.store(failure, was_allocating);
             match stack {
                 Stack::Captured(trace) => record.trace.clone_from(trace),
+                Stack::Awaited(trace, local) => {
+                    record.trace.clone_from(trace);
+                    record.trace.add_callers(local);
+                }
                 Stack::Above(local) => record.trace.capture_callers(local),
             }
             tls::UNRECORDED_CODE.set(0);
@@ -112,8 +118,13 @@ fn publish(failure: &Failure) {
 /// Tells of a failure to give memory back, inside a call that goes on and so leaves the record alone.
 #[cold]
 pub fn announce(pool: Option<Identity>, error: &Error) {
-    let failure =
-        &Failure { call: Call::named("automatic trim"), pool, error: *error, usage: None };
+    let failure = &Failure {
+        call: Call::named("automatic trim"),
+        pool,
+        stage: None,
+        error: *error,
+        usage: None,
+    };
     if PRINTING.load(Relaxed) {
         print_message(failure);
     }

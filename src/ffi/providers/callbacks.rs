@@ -29,6 +29,16 @@ pub struct pool_native_error_t {
     pub message: [c_char; 252],
 }
 
+/// cbindgen:ignore
+impl pool_native_error_t {
+    pub const EMPTY: Self = Self { code: 0, message: [0; 252] };
+
+    /// Trusts neither the code that the callback returned, nor that its message ends.
+    pub fn describe(&self, returned: pool_result_t) -> NativeError {
+        native_error(returned, self.code, &self.message.map(|byte| byte as u8))
+    }
+}
+
 /// A kind of memory, as callbacks. Each gets the user pointer given to provider_create. One that
 /// fails fills in *error and returns POOL_ERROR_OUT_OF_MEMORY, POOL_ERROR_PROVIDER_SPECIFIC or
 /// PROVIDER_ERROR_FATAL.
@@ -92,8 +102,8 @@ pub struct provider_ops_t {
             error: *mut pool_native_error_t,
         ) -> pool_result_t,
     >,
-    /// Optional. Copies between two blocks, and returns when it is done. Lets pool_realloc move a
-    /// block of memory that is not host-accessible.
+    /// Optional. Copies to this memory, from this memory or the host's, and returns when it is done.
+    /// Lets pool_realloc move blocks, and a pipeline fill slots, that are not host-accessible.
     pub copy: Option<
         unsafe extern "C" fn(
             user: *mut c_void,
@@ -205,20 +215,16 @@ struct Callbacks {
 // SAFETY: the header says that callbacks may run on any thread, several at once.
 unsafe impl Sync for Callbacks {}
 
-/// Calls `callback` if there is one, trusting neither its code nor that its message ends.
+/// Calls `callback` if there is one.
 fn invoke<F>(
     callback: Option<F>,
     call: impl FnOnce(F, *mut pool_native_error_t) -> pool_result_t,
 ) -> Outcome {
-    let mut error = pool_native_error_t { code: 0, message: [0; 252] };
+    let mut error = pool_native_error_t::EMPTY;
     let returned = callback.map_or(POOL_ERROR_NOT_SUPPORTED, |callback| {
         process::call_host(|| call(callback, &mut error))
     });
-    if returned == POOL_SUCCESS {
-        Ok(())
-    } else {
-        Err(native_error(returned, error.code, &error.message.map(|byte| byte as u8)))
-    }
+    if returned == POOL_SUCCESS { Ok(()) } else { Err(error.describe(returned)) }
 }
 
 pub(super) fn native_error(returned: pool_result_t, code: i32, message: &[u8]) -> NativeError {

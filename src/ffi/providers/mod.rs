@@ -8,7 +8,7 @@ mod file;
 
 mod dma;
 
-mod callbacks;
+pub mod callbacks;
 
 mod composed;
 

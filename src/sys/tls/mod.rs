@@ -18,9 +18,11 @@ pub const IN_PRESSURE_CALLBACK: Word<5> = Word;
 pub const HELD_RANKS: Word<6> = Word;
 /// The address of what the panic hook saw, until the panic is caught.
 pub const PANIC: Word<7> = Word;
+/// The address of the pipeline that this thread is loading a stage for.
+pub const LOADING_FOR: Word<8> = Word;
 #[cfg(feature = "test-hooks")]
-pub const PANIC_COUNTDOWN: Word<8> = Word;
-const WORDS: usize = 9;
+pub const PANIC_COUNTDOWN: Word<9> = Word;
+const WORDS: usize = 10;
 
 #[derive(Clone, Copy)]
 pub struct Word<const INDEX: usize>;
@@ -38,10 +40,16 @@ impl<const INDEX: usize> Word<INDEX> {
         storage::set::<INDEX>(value);
     }
 
+    /// Sets the word until the result is dropped.
+    pub fn replace(self, value: usize) -> Replaced<INDEX> {
+        let before = Replaced(self.get());
+        self.set(value);
+        before
+    }
+
     /// Uses the word as a flag that is up until the result is dropped.
-    pub fn raise(self) -> Raised<INDEX> {
-        self.set(self.get() + 1);
-        Raised(self)
+    pub fn raise(self) -> Replaced<INDEX> {
+        self.replace(1)
     }
 
     pub fn is_raised(self) -> bool {
@@ -49,11 +57,11 @@ impl<const INDEX: usize> Word<INDEX> {
     }
 }
 
-pub struct Raised<const INDEX: usize>(Word<INDEX>);
+pub struct Replaced<const INDEX: usize>(usize);
 
-impl<const INDEX: usize> Drop for Raised<INDEX> {
+impl<const INDEX: usize> Drop for Replaced<INDEX> {
     fn drop(&mut self) {
-        self.0.set(self.0.get() - 1);
+        Word::<INDEX>.set(self.0);
     }
 }
 

@@ -1,0 +1,145 @@
+//! Tells from their names which tensors make a layer, and in which order the layers run.
+//!
+//! `docs/pipelines.md` states the rules.
+
+use std::collections::BTreeMap;
+
+const SEPARATORS: &[u8] = b"./";
+/// A stack with one of these names is one, even with a single layer.
+const STACK_WORDS: [&[u8]; 6] = [b"layer", b"layers", b"block", b"blocks", b"blk", b"h"];
+
+/// Where a name says that its tensor is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Spot<'a> {
+    pub stack: &'a [u8],
+    pub number: usize,
+    /// The name up to the end of the number.
+    pub layer: &'a [u8],
+    /// What is left after a separator.
+    pub rest: &'a [u8],
+}
+
+/// A layer's tensors, each with its index among the names.
+pub type Layer<'a> = Vec<(usize, Spot<'a>)>;
+
+/// The layers in the order that they run. Names that are in none are left out.
+pub fn group<'a>(names: impl Iterator<Item = &'a [u8]>, prefixes: &[&'a [u8]]) -> Vec<Layer<'a>> {
+    let mut stacks = BTreeMap::<&[u8], BTreeMap<usize, Layer<'a>>>::new();
+    for (index, name) in names.enumerate() {
+        let spot = match prefixes {
+            [] => first_number(name),
+            _ => prefixes.iter().find_map(|prefix| after_prefix(name, prefix)),
+        };
+        if let Some(spot) = spot {
+            stacks
+                .entry(spot.stack)
+                .or_default()
+                .entry(spot.number)
+                .or_default()
+                .push((index, spot));
+        }
+    }
+    let mut stacks: Vec<_> = stacks.into_iter().collect();
+    if prefixes.is_empty() {
+        if stacks.iter().any(|(name, layers)| is_surely_a_stack(name, layers.len())) {
+            stacks.retain(|(name, layers)| is_surely_a_stack(name, layers.len()));
+        }
+        stacks.sort_by_cached_key(|(name, _)| (turn(name), natural_order(name)));
+    } else {
+        stacks.sort_by_cached_key(|(name, _)| prefixes.iter().position(|prefix| prefix == name));
+    }
+    stacks.into_iter().flat_map(|(_, layers)| layers.into_values()).collect()
+}
+
+fn is_separator(byte: &u8) -> bool {
+    SEPARATORS.contains(byte)
+}
+
+/// The number that starts at `at`, if it is a whole word.
+fn number_at<'a>(name: &'a [u8], at: usize, stack: &'a [u8]) -> Option<Spot<'a>> {
+    let digits = name[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let (layer, after) = name.split_at(at + digits);
+    let number = str::from_utf8(&layer[at..]).ok()?.parse::<u32>().ok()? as usize;
+    let is_whole = !after.first().is_some_and(u8::is_ascii_alphabetic);
+    is_whole.then(|| Spot { stack, number, layer, rest: after.get(1..).unwrap_or_default() })
+}
+
+fn first_number(name: &[u8]) -> Option<Spot<'_>> {
+    let starts = (0..name.len()).filter(|&at| at == 0 || is_separator(&name[at - 1]));
+    starts
+        .filter_map(|at| number_at(name, at, &name[..at.saturating_sub(1)]))
+        .find(|spot| name.get(spot.layer.len()).is_none_or(is_separator))
+}
+
+fn after_prefix<'a>(name: &'a [u8], prefix: &'a [u8]) -> Option<Spot<'a>> {
+    match name.strip_prefix(prefix)?.first().is_some_and(is_separator) {
+        true => number_at(name, prefix.len() + 1, prefix),
+        // "layer1" is no prefix of "layer10".
+        false if prefix.last().is_some_and(u8::is_ascii_digit) => None,
+        false => number_at(name, prefix.len(), prefix),
+    }
+}
+
+fn is_surely_a_stack(name: &[u8], layers: usize) -> bool {
+    layers > 1 || name.rsplit(is_separator).next().is_some_and(|word| STACK_WORDS.contains(&word))
+}
+
+/// Encoders run first and decoders last. The outermost word that says which counts.
+fn turn(stack: &[u8]) -> i8 {
+    let of_word = |word: &[u8]| match word {
+        [b'e', b'n', b'c', ..] => Some(-1),
+        [b'd', b'e', b'c', ..] => Some(1),
+        _ => None,
+    };
+    stack.split(is_separator).find_map(of_word).unwrap_or(0)
+}
+
+/// Sorts as the name does, but with a shorter run of digits before a longer one.
+fn natural_order(name: &[u8]) -> Vec<u8> {
+    let mut key = Vec::new();
+    for run in name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            key.extend([b'0', run.len().min(255) as u8]);
+        }
+        key.extend(run);
+    }
+    key
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn layers(names: &str, prefixes: &[&str]) -> String {
+        let prefixes: Vec<_> = prefixes.iter().map(|prefix| prefix.as_bytes()).collect();
+        let layers = group(names.split(' ').map(str::as_bytes), &prefixes);
+        let names: Vec<_> = layers.iter().map(|layer| layer[0].1.layer).collect();
+        String::from_utf8(names.join(&b' ')).unwrap()
+    }
+
+    #[test]
+    fn numbers_and_stacks_are_in_running_order() {
+        assert_eq!(layers("h.10.w h.2.experts.7.w wte h.2.b", &[]), "h.2 h.10");
+        assert_eq!(layers("dec.blk.0.w enc.blk.0.w mid.h.0.w", &[]), "enc.blk.0 mid.h.0 dec.blk.0");
+        assert_eq!(layers("s10.0.w s2.0.w s10.1.w s2.1.w", &[]), "s2.0 s2.1 s10.0 s10.1");
+        assert_eq!(layers("0.weight 2.weight", &[]), "0 2");
+    }
+
+    #[test]
+    fn a_lone_number_beside_a_stack_is_no_layer() {
+        assert_eq!(
+            layers("features.0.w features.1.w classifier.1.w", &[]),
+            "features.0 features.1"
+        );
+        assert_eq!(layers("layers.0.w classifier.1.w", &[]), "layers.0");
+        assert_eq!(layers("net.1.w", &[]), "net.1");
+        assert_eq!(layers("conv1.w 3d.w a.1_b.w a.99999999999.w", &[]), "");
+    }
+
+    #[test]
+    fn prefixes_choose_and_order_the_stacks() {
+        assert_eq!(layers("a.0.w b.0.w c.0.w", &["c", "a."]), "c.0 a.0");
+        assert_eq!(layers("layer_10.w layer_9_b layer_norm.w", &["layer_"]), "layer_9 layer_10");
+        assert_eq!(layers("layer1.0.w layer10.0.w", &["layer1"]), "layer1.0");
+    }
+}

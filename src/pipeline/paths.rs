@@ -1,0 +1,72 @@
+//! What the caller's paths say: the entries of a list, a file's format, and its fellow shards.
+
+use std::ops::Range;
+
+/// The entries of a list with `;` or line ends between them.
+pub fn split_list(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let list = list.strip_prefix("\u{feff}".as_bytes()).unwrap_or(list);
+    let entries = list.split(|byte| b";\r\n".contains(byte)).map(<[u8]>::trim_ascii);
+    entries.filter(|entry| !entry.is_empty())
+}
+
+/// A path's folder, with its last slash, and its file name.
+pub fn split_folder(path: &[u8]) -> (&[u8], &[u8]) {
+    path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Tvn,
+    Safetensors,
+    SafetensorsIndex,
+    Gguf,
+    Raw,
+}
+
+impl Format {
+    pub fn of(path: &[u8]) -> Self {
+        let name = String::from_utf8_lossy(split_folder(path).1).to_ascii_lowercase();
+        match name.rsplit_once('.') {
+            Some((_, "tvn")) => Self::Tvn,
+            Some((_, "safetensors")) => Self::Safetensors,
+            Some((_, "gguf")) => Self::Gguf,
+            // A variant goes in between: `.safetensors.index.fp16.json`.
+            Some((stem, "json")) if stem.contains(".safetensors.index") => Self::SafetensorsIndex,
+            _ => Self::Raw,
+        }
+    }
+}
+
+/// A path such as `model-00002-of-00003.gguf`.
+pub struct Shard<'a> {
+    path: &'a [u8],
+    digits: Range<usize>,
+    pub number: usize,
+    pub count: usize,
+}
+
+impl<'a> Shard<'a> {
+    pub fn of(path: &'a [u8]) -> Option<Self> {
+        const OF: &[u8] = b"-of-";
+        const LEAST_DIGITS: usize = 5;
+        if !matches!(Format::of(path), Format::Safetensors | Format::Gguf) {
+            return None;
+        }
+        let (folder, name) = split_folder(path);
+        let end = folder.len() + name.windows(OF.len()).rposition(|window| window == OF)?;
+        let number = path[..end].rsplit(|&byte| byte == b'-').next()?;
+        let count = path[end + OF.len()..].split(|&byte| byte == b'.').next()?;
+        let parse = |digits: &[u8]| {
+            let is_padded = digits.len() >= LEAST_DIGITS && digits.iter().all(u8::is_ascii_digit);
+            str::from_utf8(digits).ok().filter(|_| is_padded)?.parse().ok()
+        };
+        let digits = end - number.len()..end;
+        let shard = Self { path, digits, number: parse(number)?, count: parse(count)? };
+        (shard.number <= shard.count).then_some(shard)
+    }
+
+    pub fn sibling(&self, number: usize) -> Vec<u8> {
+        let digits = format!("{number:0width$}", width = self.digits.len());
+        [&self.path[..self.digits.start], digits.as_bytes(), &self.path[self.digits.end..]].concat()
+    }
+}

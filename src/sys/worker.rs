@@ -1,0 +1,60 @@
+//! A thread of the library's own.
+//!
+//! `std::thread` would add to the TLS segment, and would let the host's signals be delivered to it.
+
+use super::process::Uncancellable;
+use super::seam::{self, Result};
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use std::ffi::{CStr, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Joined when dropped.
+pub struct Worker(libc::pthread_t);
+
+impl Worker {
+    /// # Safety
+    /// The result is dropped before anything that `work` borrows.
+    pub unsafe fn spawn<F: FnOnce() + Send>(name: &'static CStr, work: F) -> Result<Self> {
+        extern "C" fn start<F: FnOnce()>(job: *mut c_void) -> *mut c_void {
+            // SAFETY: the box made below, which is this thread's now.
+            let (name, work) = *unsafe { Box::from_raw(job.cast::<(&CStr, F)>()) };
+            let _ = nix::sys::prctl::set_name(name);
+            drop(catch_unwind(AssertUnwindSafe(work)));
+            std::ptr::null_mut()
+        }
+        let (job, mut thread) = (Box::into_raw(Box::new((name, work))), 0);
+        let create = || {
+            // SAFETY: a valid output, and `start` takes what it is given.
+            match unsafe {
+                libc::pthread_create(&mut thread, std::ptr::null(), start::<F>, job.cast())
+            } {
+                0 => Ok(0),
+                error => Err(Errno::from_raw(error)),
+            }
+        };
+        let created = with_signals_blocked(|| seam::call_once(c"pthread_create", &[], create));
+        // SAFETY: no thread has taken the box.
+        created.inspect_err(|_| drop(unsafe { Box::from_raw(job) })).map(|_| Self(thread))
+    }
+}
+
+/// A new thread inherits the mask. Faults stay deliverable, for the host's crash handler.
+fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let mut blocked = SigSet::all();
+    for fault in [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGSYS] {
+        blocked.remove(fault);
+    }
+    let before = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK);
+    let result = work();
+    let _ = before.and_then(|before| before.thread_set_mask());
+    result
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _uncancellable = Uncancellable::new();
+        // SAFETY: a joinable thread, joined only here.
+        unsafe { libc::pthread_join(self.0, std::ptr::null_mut()) };
+    }
+}
