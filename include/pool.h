@@ -116,6 +116,22 @@
 // For pool_open_block: map the block so that writing to it faults.
 #define POOL_OPEN_READ_ONLY 1
 
+// Read with O_DIRECT, so that the files take no room in the page cache. A file system that cannot
+// do that gives NOT_SUPPORTED.
+#define PIPELINE_FLAG_DIRECT 1
+
+// Load no stage before the first acquire, execute or rewind. Resident tensors are still loaded.
+#define PIPELINE_FLAG_LAZY 2
+
+// A model or a layer: named parts that are in memory together. It lasts as long as its pipeline.
+typedef struct pipeline_stage_t pipeline_stage_t;
+
+// One run of one stage by pipeline_execute. It lasts until the callback returns.
+typedef struct pipeline_step_t pipeline_step_t;
+
+// A chain of stages, and the slots that they take turns in. The child of a fork cannot use it.
+typedef struct pipeline_t pipeline_t;
+
 // Cuts a provider's memory into blocks, for any number of threads.
 typedef struct pool_t pool_t;
 
@@ -132,7 +148,7 @@ typedef struct exception_info_t {
   size_t struct_size;
   // What the call returned, or would have if it returned codes.
   pool_result_t code;
-  // The provider's or system call's own code, or 0 if neither was behind this failure.
+  // The code of the provider, system call or callback behind this failure, or 0.
   int32_t native_code;
   // The pool, or NULL if there was none. It may have been destroyed since.
   struct pool_t *pool;
@@ -140,6 +156,8 @@ typedef struct exception_info_t {
   struct provider_t *provider;
   // The message.
   char what[1024];
+  // The index of the pipeline stage that could not be acquired or run, or SIZE_MAX.
+  size_t stage;
 } exception_info_t;
 
 // Hears of a failure on the thread where it happens, before the failing call returns. It may call
@@ -249,8 +267,8 @@ typedef struct provider_ops_t {
   // POOL_ERROR_NOT_SUPPORTED declines, leaving the memory as it was. Without purge, memory goes
   // back only in whole allocs.
   pool_result_t (*purge)(void *user, void *ptr, size_t size, struct pool_native_error_t *error);
-  // Optional. Copies between two blocks, and returns when it is done. Lets pool_realloc move a
-  // block of memory that is not host-accessible.
+  // Optional. Copies to this memory, from this memory or the host's, and returns when it is done.
+  // Lets pool_realloc move blocks, and a pipeline fill slots, that are not host-accessible.
   pool_result_t (*copy)(void *user,
                         void *dst,
                         const void *src,
@@ -361,6 +379,185 @@ typedef struct pool_handle_t {
   uint8_t bytes[64];
 } pool_handle_t;
 
+// Gives a part a buffer of its own in each slot, where it starts at offset 0.
+typedef struct pipeline_placement_t {
+  // A name that pipeline_stage_get_part would find in some stage, or among the resident tensors.
+  const char *part;
+  // Where that buffer lives. NULL means the pipeline's provider.
+  struct provider_t *provider;
+} pipeline_placement_t;
+
+// Hears that loaded of a stage's total bytes have arrived, about once a MiB, and last with the two
+// equal, before the stage can be acquired. It runs on a loader thread or, for resident tensors,
+// inside pipeline_create. There, acquire, execute and destroy give INVALID_STATE.
+typedef void (*pipeline_progress_callback_t)(void *user,
+                                             const struct pipeline_stage_t *stage,
+                                             size_t loaded,
+                                             size_t total);
+
+// Options of pipeline_create.
+typedef struct pipeline_options_t {
+  // Set to sizeof(pipeline_options_t).
+  size_t struct_size;
+  // Where the slots live. NULL means OS memory. Memory that the CPU cannot touch is filled
+  // through the provider's copy.
+  struct provider_t *provider;
+  // How many slots the streamed stages share, and so how many stages of a pass can be held at
+  // once. 0 means 2, or 1 if the budget has no room for 2.
+  size_t slots;
+  // The most bytes for slots and resident tensors together. What the shared slots leave of it
+  // gives stages slots of their own, which are loaded once. 0 means no budget, and none of those.
+  size_t budget;
+  // Any of PIPELINE_FLAG_DIRECT and _LAZY.
+  uint64_t flags;
+  // Of every part's address. 0 means 64. A provider's min_alignment counts if it is more.
+  size_t alignment;
+  // What comes before a layer's number in a tensor's name, such as "model.layers". Several,
+  // with ';' between them, run in that order. NULL means to tell from the names.
+  const char *layer_prefix;
+  // Parts that have buffers of their own. All other parts of a stage share one.
+  const struct pipeline_placement_t *placements;
+  // How many of those there are, at most 256.
+  size_t placement_count;
+  // Where tensors outside any layer live. NULL means provider.
+  struct provider_t *resident_provider;
+  // Where pipeline_step_add_output gets memory. NULL means provider.
+  struct provider_t *output_provider;
+  // How many threads load a stage together, at most 16. 0 means 1, or 2 if bytes pass through
+  // staging buffers.
+  size_t loader_threads;
+  // May be NULL.
+  pipeline_progress_callback_t on_progress;
+  // The caller's own, passed to on_progress.
+  void *user;
+} pipeline_options_t;
+
+// What pipeline_get_info reports.
+typedef struct pipeline_info_t {
+  // Set to sizeof(pipeline_info_t).
+  size_t struct_size;
+  // How many models the paths named. One in several files counts once.
+  size_t model_count;
+  // The stages of one pass.
+  size_t stage_count;
+  // Slots, shared or a stage's own. If there is one for each stage, nothing is ever reloaded.
+  size_t slot_count;
+  // The buffers of all slots and of the resident tensors.
+  size_t buffer_count;
+  // What the slots' buffers take from their providers.
+  size_t slot_bytes;
+  // What the resident tensors' buffers take.
+  size_t resident_bytes;
+} pipeline_info_t;
+
+// One allocation from a provider. It stays for the pipeline's life, so a driver can register it once.
+typedef struct pipeline_buffer_info_t {
+  // Set to sizeof(pipeline_buffer_info_t).
+  size_t struct_size;
+  // The slot that it belongs to, or SIZE_MAX if it holds resident tensors.
+  size_t slot;
+  // The provider that gave it.
+  struct provider_t *provider;
+  // Its address.
+  const void *data;
+  // Its size.
+  size_t size;
+  // The dma-buf or file behind it, borrowed, or -1 if there is none.
+  int fd;
+  // 1 if that is a dma-buf, and otherwise 0.
+  int is_dma_buf;
+  // Where it starts in that.
+  uint64_t fd_offset;
+} pipeline_buffer_info_t;
+
+// What pipeline_stage_get_info reports. Its pointers last as long as the pipeline.
+typedef struct pipeline_stage_info_t {
+  // Set to sizeof(pipeline_stage_info_t).
+  size_t struct_size;
+  // Its place in a pass, from 0, or SIZE_MAX for resident tensors.
+  size_t index;
+  // Which of the pipeline's models it is from, from 0.
+  size_t model;
+  // That model's path, as it was given.
+  const char *path;
+  // What the names of a layer's tensors start with, such as "model.layers.7". Otherwise "".
+  const char *name;
+  // The number that ends that name, or SIZE_MAX if it is not a layer.
+  size_t layer;
+  // The slot that it is always loaded into, or SIZE_MAX for resident tensors.
+  size_t slot;
+  // How many parts it has.
+  size_t part_count;
+  // The sum of their sizes.
+  size_t size;
+  // A .tvn file's header and extended header. NULL for other formats.
+  const void *header;
+  // Their size, or 0.
+  size_t header_size;
+} pipeline_stage_info_t;
+
+// A part of a stage. Its pointers last as long as the pipeline.
+typedef struct pipeline_part_info_t {
+  // Set to sizeof(pipeline_part_info_t).
+  size_t struct_size;
+  // A tensor's whole name, or "program", "weights" or "data".
+  const char *name;
+  // The file that it is read from.
+  const char *path;
+  // Where it starts in that file.
+  uint64_t file_offset;
+  // Where it is while its stage is held. Never NULL, even for an empty part.
+  const void *data;
+  // Its size in bytes.
+  size_t size;
+  // The format's name for its type, such as "F32", "BF16" or "Q4_K". "U8" if it is no tensor.
+  const char *dtype;
+  // Its dimensions, outermost first as in NumPy, which is the reverse of GGUF's own order.
+  const uint64_t *shape;
+  // How many there are. 0 for a scalar.
+  size_t rank;
+  // The buffer that it is in, for pipeline_get_buffer_info.
+  size_t buffer;
+  // Where it starts in that buffer.
+  size_t buffer_offset;
+} pipeline_part_info_t;
+
+// An input or an output of a stage. libpool never reads or writes the bytes.
+typedef struct pipeline_data_t {
+  // Its address.
+  const void *data;
+  // Its size.
+  size_t size;
+} pipeline_data_t;
+
+// Runs a stage, which is held during the call, on the thread that called pipeline_execute. It
+// makes its outputs with pipeline_step_add_output. To fail, it fills in *error and returns any
+// code but POOL_SUCCESS.
+typedef pool_result_t (*pipeline_stage_callback_t)(void *user,
+                                                   const struct pipeline_stage_t *stage,
+                                                   const struct pipeline_data_t *inputs,
+                                                   size_t input_count,
+                                                   struct pipeline_step_t *step,
+                                                   struct pool_native_error_t *error);
+
+// Counts since the pipeline was created.
+typedef struct pipeline_stats_t {
+  // Set to sizeof(pipeline_stats_t).
+  size_t struct_size;
+  // Loads that were completed. One that is ahead of its acquire counts too.
+  uint64_t loads;
+  // Loads that failed.
+  uint64_t failed_loads;
+  // Bytes of parts read from files, by those and by loads that were abandoned.
+  uint64_t bytes_read;
+  // Nanoseconds that loads took.
+  uint64_t load_ns;
+  // Acquires that succeeded, those of pipeline_execute too.
+  uint64_t acquires;
+  // Nanoseconds that acquires spent waiting for a load.
+  uint64_t wait_ns;
+} pipeline_stats_t;
+
 // The call did what was asked.
 #define POOL_SUCCESS 0
 
@@ -402,6 +599,9 @@ typedef struct pool_handle_t {
 
 // A bug in libpool, caught before it could reach the caller.
 #define POOL_ERROR_PANIC 13
+
+// The time allowed for a wait ran out.
+#define POOL_ERROR_TIMEOUT 14
 
 // What a provider's callback returns when all its memory is dead, as after a lost device. Callers
 // get POOL_ERROR_PROVIDER_SPECIFIC, and so does every later allocation from its pools. Those can
@@ -694,6 +894,118 @@ pool_result_t pool_open_block(int fd,
 
 // Undoes one pool_open_block. The chunk is unmapped with its last block. A NULL ptr succeeds.
 pool_result_t pool_close_block(const void *ptr);
+
+// Creates a pipeline from a list of files, such as "a.tvn;b.tvn", loads its resident tensors, and
+// starts to load its first stages. Line ends also divide the list. Spaces round an entry, empty
+// entries and the case of an extension are ignored.
+//
+// - A .tvn file is one stage, with the parts "program" and "weights".
+// - A .safetensors or .gguf file is a stage for each layer, whose parts are its tensors. So is a
+//   model in several files, named by its .safetensors.index.json or by a file -00001-of-0000N.
+// - Any other file is one stage, with the part "data".
+//
+// The files stay open, and the pipeline keeps its providers alive.
+pool_result_t pipeline_create(const char *paths,
+                              const struct pipeline_options_t *options,
+                              struct pipeline_t **out);
+
+// As pipeline_create, with each of count paths taken exactly as it is.
+pool_result_t pipeline_create_from_array(const char *const *paths,
+                                         size_t count,
+                                         const struct pipeline_options_t *options,
+                                         struct pipeline_t **out);
+
+// Stops any load after the MiB in progress, and frees everything, stages that are held too. If a
+// provider fails to take memory back, that is the result, and the pipeline is gone all the same.
+pool_result_t pipeline_destroy(struct pipeline_t *pipeline);
+
+// How many stages a pass has. At least 1.
+pool_result_t pipeline_get_stage_count(const struct pipeline_t *pipeline, size_t *count);
+
+// Counts a pipeline's stages, slots and memory.
+pool_result_t pipeline_get_info(const struct pipeline_t *pipeline, struct pipeline_info_t *info);
+
+// The stage at index, to ask about. It is the pointer that pipeline_acquire gives for that stage.
+pool_result_t pipeline_get_stage(const struct pipeline_t *pipeline,
+                                 size_t index,
+                                 const struct pipeline_stage_t **stage);
+
+// A model's tensors that are outside any layer, as a stage that is always held. It may have no
+// parts. model is 0 for the first of the paths.
+pool_result_t pipeline_get_resident(const struct pipeline_t *pipeline,
+                                    size_t model,
+                                    const struct pipeline_stage_t **stage);
+
+// Describes the buffer at index. The slots' come first, slot by slot.
+pool_result_t pipeline_get_buffer_info(const struct pipeline_t *pipeline,
+                                       size_t index,
+                                       struct pipeline_buffer_info_t *info);
+
+// Describes a stage, whether or not it is held.
+pool_result_t pipeline_stage_get_info(const struct pipeline_stage_t *stage,
+                                      struct pipeline_stage_info_t *info);
+
+// Describes the part at index, whether or not the stage is held. Parts are in order of name.
+pool_result_t pipeline_stage_get_part_info(const struct pipeline_stage_t *stage,
+                                           size_t index,
+                                           struct pipeline_part_info_t *info);
+
+// The same, for a name as pipeline_stage_get_part takes it.
+pool_result_t pipeline_stage_find_part_info(const struct pipeline_stage_t *stage,
+                                            const char *name,
+                                            struct pipeline_part_info_t *info);
+
+// Waits for the next stage, and holds it. After the last comes the first again. The CPU's access
+// to its dma-bufs has ended, and its bytes stay until it is released.
+//
+// If the stage could not be loaded, that is the result, with the loader's backtrace, and the next
+// call tries the same stage again. If its slot still holds a stage, that is INVALID_STATE at once.
+pool_result_t pipeline_acquire(struct pipeline_t *pipeline, const struct pipeline_stage_t **stage);
+
+// The same, but gives POOL_ERROR_TIMEOUT after timeout_ms, which may be 0. The load goes on.
+pool_result_t pipeline_acquire_timeout(struct pipeline_t *pipeline,
+                                       uint64_t timeout_ms,
+                                       const struct pipeline_stage_t **stage);
+
+// Lets a held stage's slot be refilled. Any thread may release, in any order.
+pool_result_t pipeline_release(struct pipeline_t *pipeline, const struct pipeline_stage_t *stage);
+
+// Abandons a pass: releases every stage that is held, and makes the first stage the next.
+pool_result_t pipeline_rewind(struct pipeline_t *pipeline);
+
+// The bytes of a part of a held stage. A layer's tensor goes by its whole name, or by what follows
+// the layer's, such as "mlp.up_proj.weight". size may be NULL.
+pool_result_t pipeline_stage_get_part(const struct pipeline_stage_t *stage,
+                                      const char *name,
+                                      const void **data,
+                                      size_t *size);
+
+// Runs callback on each stage, from the first. The first gets inputs, and each other the outputs
+// of the one before. The last one's come back in *outputs and *output_count, either of which may
+// be NULL. They last until the next pipeline_execute, and may be its inputs.
+//
+// A callback's failure is POOL_ERROR_CALLBACK; exception_get_info has its native code and the
+// stage. After any failure the pipeline is rewound. No stage may be held before the call, and
+// during it, acquire, release, rewind, execute and destroy give INVALID_STATE.
+pool_result_t pipeline_execute(struct pipeline_t *pipeline,
+                               pipeline_stage_callback_t callback,
+                               void *user,
+                               const struct pipeline_data_t *inputs,
+                               size_t input_count,
+                               const struct pipeline_data_t **outputs,
+                               size_t *output_count);
+
+// Adds an output of size bytes to the stage that is running, and returns where to write it, or
+// NULL. Each is a whole allocation of the output provider's, with old contents. Those are kept, so
+// a pass that needs no more than an earlier one allocates nothing. At most 4096 for a stage.
+void *pipeline_step_add_output(struct pipeline_step_t *step, size_t size);
+
+// The sums over all stages, and the resident tensors.
+pool_result_t pipeline_get_stats(const struct pipeline_t *pipeline, struct pipeline_stats_t *stats);
+
+// The counts of one stage.
+pool_result_t pipeline_stage_get_stats(const struct pipeline_stage_t *stage,
+                                       struct pipeline_stats_t *stats);
 
 #ifdef __cplusplus
 }  // extern "C"
