@@ -1,0 +1,14 @@
+/* Float32 arithmetic on BF16 weights. Inputs and outputs are rows, one for each token. */
+#pragma once
+
+#include "weights.h"
+
+/* length is a multiple of 16. */
+float dot(const float *a, const float *b, size_t length);
+void widen(float *out, const bf16_t *in, size_t length);
+void add_scaled(float *restrict sum, const float *restrict term, float scale, size_t length);
+void softmax(float *scores, size_t length);
+void rms_norm(float *out, const float *in, const bf16_t *gain, size_t tokens, size_t width);
+/* The matrix has out_width rows of in_width. */
+void project(float *out, const float *in, const bf16_t *matrix, size_t tokens, size_t in_width,
+             size_t out_width);

@@ -1,0 +1,8 @@
+/* Byte-level BPE, as SmolLM2's tokenizer.json sets it up. */
+#pragma once
+
+#include "vocabulary.h"
+
+/* Returns how many ids it wrote, which is at most one for each byte of the text. None is a special
+ * token, so a prompt that spells <|im_end|> cannot end its turn. */
+size_t tokenize(const vocabulary_t *vocabulary, const char *text, int *ids);
