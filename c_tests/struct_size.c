@@ -1,5 +1,5 @@
 // The conventions that let structs grow.
-#include "support/fixtures.h"
+#include "support/pipelines.h"
 
 // Puts `size` bytes of a struct just before a page that cannot be touched, so an overrun crashes.
 static void *at_page_end(const void *full, size_t size) {
@@ -107,6 +107,35 @@ TEST(outputs_may_be_shorter_or_longer_and_get_a_zero_tail) {
   check_output(get_stats, sizeof(pool_stats_t));
   check_output(get_block_info, sizeof(pool_block_info_t));
   check_output(get_failure, sizeof(exception_info_t));
+}
+
+static pipeline_t *pipeline;
+static stage_t stage;
+
+static pool_result_t make_pipeline(const void *in, void *out) {
+  return pipeline_create("a.tvn", in, out);
+}
+static pool_result_t get_pipeline(void *out) { return pipeline_get_info(pipeline, out); }
+static pool_result_t get_buffer(void *out) { return pipeline_get_buffer_info(pipeline, 0, out); }
+static pool_result_t get_totals(void *out) { return pipeline_get_stats(pipeline, out); }
+static pool_result_t get_stage(void *out) { return pipeline_stage_get_info(stage, out); }
+static pool_result_t get_stage_stats(void *out) { return pipeline_stage_get_stats(stage, out); }
+static pool_result_t get_part(void *out) { return pipeline_stage_get_part_info(stage, 0, out); }
+static pool_result_t find_part(void *out) {
+  return pipeline_stage_find_part_info(stage, "weights", out);
+}
+
+TEST(a_pipelines_structs_may_be_shorter_or_longer) {
+  write_tvn("a.tvn", (tvn_t){.program = 10, .weights = 20});
+  check_input(make_pipeline, &(pipeline_options_t){0}, sizeof(size_t), sizeof(pipeline_options_t));
+  stage = acquire(pipeline = new_pipeline("a.tvn"));
+  check_output(get_pipeline, sizeof(pipeline_info_t));
+  check_output(get_buffer, sizeof(pipeline_buffer_info_t));
+  check_output(get_totals, sizeof(pipeline_stats_t));
+  check_output(get_stage, sizeof(pipeline_stage_info_t));
+  check_output(get_stage_stats, sizeof(pipeline_stats_t));
+  check_output(get_part, sizeof(pipeline_part_info_t));
+  check_output(find_part, sizeof(pipeline_part_info_t));
 }
 
 TEST(null_options_mean_the_defaults) {

@@ -175,6 +175,8 @@ void kind_check_no_names(void) {
 
 const char *kind_posix_name(pid_t process) { return text("/libpool-kind-%d", process); }
 
+mock_t *kind_device(void) { return device; }
+
 static void *begin(const void *block, size_t size, uint32_t access) {
   if (kind_has(KIND_NO_CPU)) return mock_view(device, block, size);
   CHECK_OK(pool_begin_cpu_access(block, access));

@@ -88,6 +88,9 @@ void kind_check_no_names(void);
 // The shared memory object that a process makes.
 const char *kind_posix_name(pid_t process);
 
+// The mock behind the latest provider of a kind that the CPU cannot touch.
+mock_t *kind_device(void);
+
 // As paint and the rest, by whatever way this memory is reached.
 void kind_paint(void *block, size_t size, unsigned seed);
 bool kind_is_painted(const void *block, size_t size, unsigned seed);

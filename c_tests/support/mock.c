@@ -177,7 +177,9 @@ static pool_result_t on_copy(void *user, void *to, const void *from, size_t size
   mock_t *mock = user;
   pool_result_t result = enter(mock, MOCK_COPY, size, error);
   CHECK((char *)to + size <= (char *)from || (char *)from + size <= (char *)to);
-  if (result == POOL_SUCCESS) memcpy(view(mock, to, size), view(mock, from, size), size);
+  if (mock->config.upload) CHECK(!*find(mock, from, size));
+  const void *source = mock->config.upload ? from : view(mock, from, size);
+  if (result == POOL_SUCCESS) memcpy(view(mock, to, size), source, size);
   return leave(mock, MOCK_COPY, result, error);
 }
 

@@ -28,6 +28,7 @@ typedef struct {
   size_t granularity, min_alignment, max_chunk_size;
   size_t capacity;                 // the most that may be backed; 0 for no limit
   bool commit, purge, copy, fill;  // which optional callbacks it has
+  bool upload;                     // copy's source must be the host's memory, not the mock's
   bool soil;                       // purged memory, and fresh unless ZEROED, is not zero
   size_t skew;                     // every address is this far past the alignment asked for
   void (*before)(mock_t *, mock_operation_t);  // runs first in each callback, with no lock held

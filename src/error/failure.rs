@@ -74,12 +74,19 @@ pub struct Usage {
     pub largest_free: usize,
 }
 
+/// A pipeline's stage.
+#[derive(Clone, Copy)]
+pub struct StageLabel {
+    pub index: u32,
+    /// The name of its file, or nothing if the error has no need of it.
+    pub file: Text<64>,
+}
+
 #[derive(Clone, Copy)]
 pub struct Failure {
     pub call: Call,
     pub pool: Option<Identity>,
-    /// Of a pipeline.
-    pub stage: Option<u32>,
+    pub stage: Option<StageLabel>,
     pub error: Error,
     pub usage: Option<Usage>,
 }
@@ -90,8 +97,11 @@ impl fmt::Display for Failure {
         if let Some(pool) = &self.pool {
             write!(f, " on pool {pool}")?;
         }
-        if let Some(stage) = self.stage {
-            write!(f, " at stage {stage}")?;
+        if let Some(StageLabel { index, file }) = &self.stage {
+            write!(f, " at stage {index}")?;
+            if !file.is_empty() {
+                write!(f, " of {file:#}")?;
+            }
         }
         write!(f, ": {}.", self.error)?;
         if let Some(usage) = self.usage {

@@ -12,7 +12,7 @@ mod record;
 mod trace;
 
 pub use code::Code;
-pub use failure::{Argument, Call, Failure, Identity, Usage};
+pub use failure::{Argument, Call, Failure, Identity, StageLabel, Usage};
 pub use fault::{Fault, NativeError, Operation};
 pub use incident::Incident;
 pub use record::Record;

@@ -2,7 +2,7 @@
 
 use super::result::{POOL_SUCCESS, pool_result_t};
 use crate::base::{Address, Ref};
-use crate::error::{Argument, Call, Code, Error, Failure, Identity, Result, panic};
+use crate::error::{Argument, Call, Code, Error, Failure, Identity, Result, StageLabel, panic};
 use crate::pipeline::Setback;
 use crate::pool::Pool;
 use crate::sys::hooks;
@@ -115,13 +115,12 @@ impl Scene {
     fn fail(
         &self,
         error: &Error,
-        stage: Option<usize>,
+        stage: Option<StageLabel>,
         allocating: bool,
         stack: Stack<'_>,
     ) -> Code {
         let pool = self.pool.map_or(self.unusable_pool, |pool| Some(pool.identity));
         let usage = self.pool.and_then(|pool| pool.usage_behind(error));
-        let stage = stage.map(|stage| stage as u32);
         report::fail(
             &Failure { call: self.call, pool, stage, error: *error, usage },
             allocating,

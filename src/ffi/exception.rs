@@ -59,7 +59,9 @@ fn info_of(failure: Option<&Failure>) -> exception_info_t {
             .map_or(null_mut(), |pool| pool.handle.pointer()),
         provider: fault.map_or(null_mut(), |fault| fault.provider.handle.pointer()),
         what: what.map(|byte| byte as c_char),
-        stage: failure.and_then(|failure| failure.stage).map_or(usize::MAX, |stage| stage as usize),
+        stage: failure
+            .and_then(|failure| failure.stage)
+            .map_or(usize::MAX, |stage| stage.index as usize),
     }
 }
 

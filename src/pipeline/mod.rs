@@ -25,8 +25,8 @@ pub use lifecycle::{Options, Placement, install_fork_handlers};
 pub use paths::split_list;
 pub use stage::{Counters, Part, Stage};
 
-use crate::base::{Address, TreeLinks};
-use crate::error::{Code, Error, Incident, Result, Trace};
+use crate::base::{Address, Text, TreeLinks};
+use crate::error::{Code, Error, Incident, Result, StageLabel, Trace};
 use crate::provider::registry::Share;
 use crate::sys::tls;
 use crate::sys::worker::Worker;
@@ -62,13 +62,13 @@ unsafe impl Sync for Pipeline {}
 /// An error that may be a stage's, and may have arisen on another thread.
 pub struct Setback {
     pub error: Error,
-    pub stage: Option<usize>,
+    pub stage: Option<StageLabel>,
     pub origin: Option<Trace>,
 }
 
 impl Setback {
     fn at(stage: usize, error: Error) -> Self {
-        Self { stage: Some(stage), ..error.into() }
+        Self { stage: Some(StageLabel { index: stage as u32, file: Text::EMPTY }), ..error.into() }
     }
 }
 
@@ -186,7 +186,14 @@ impl Pipeline {
                     (self.stages[stage].path.to_bytes(), "it is still being loaded; try again");
                 Setback::at(stage, Incident::about(path, Code::Timeout, 0, cause))
             }
-            Refusal::Failed { stage, failure } => Setback { stage: Some(stage), ..*failure },
+            Refusal::Failed { stage, failure } => {
+                // A file's own errors name it, and a provider's cannot.
+                let file = match failure.error {
+                    Error::Incident(_) => Text::EMPTY,
+                    _ => Text::new(paths::split_folder(self.stages[stage].path.to_bytes()).1),
+                };
+                Setback { stage: Some(StageLabel { index: stage as u32, file }), ..*failure }
+            }
         }
     }
 }

@@ -34,6 +34,10 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn open(paths: &[&[u8]], is_direct: bool) -> Result<Self> {
+        if let Some(&excess) = paths.get(MAX_FILES) {
+            check_limit("files in a pipeline", paths.len(), MAX_FILES)
+                .map_err(|defect| blame(excess, defect))?;
+        }
         let mut shelf = Self { is_direct, ..Self::default() };
         // The last model's shards that the list has not named yet.
         let mut unnamed = BTreeSet::new();

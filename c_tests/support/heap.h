@@ -1,0 +1,10 @@
+// Counts what every thread of the process asks of the C library's allocator.
+#ifndef HEAP_H
+#define HEAP_H
+
+#include <stddef.h>
+
+size_t heap_calls(void);
+size_t heap_live_blocks(void);
+
+#endif
