@@ -1,3 +1,5 @@
+include examples/llm/prompt.mk
+
 CARGO ?= cargo
 
 BUILD := target/make
@@ -10,7 +12,7 @@ STATIC_LIBRARY := $(BUILD)/lib/libpool.a
 # With assertions, panic triggers and ordinary TLS, for the C harness.
 CHECKED_LIBRARY := $(BUILD)/checked/libpool.so
 # Each checks what it shows, and fails if it is not so.
-EXAMPLES := $(addprefix $(BUILD)/,quickstart send_frame) \
+EXAMPLES := $(addprefix $(BUILD)/,quickstart send_frame pipeline_chain) \
   $(addprefix $(BUILD)/providers/,callbacks fixed file shared_memory fallback nested faulty)
 # These need NUMA node 1, huge pages, dma-heap or udmabuf, so `make test` only builds them.
 DEVICE_EXAMPLES := $(addprefix $(BUILD)/providers/,numa huge_pages dma_heap udmabuf)
@@ -66,4 +68,9 @@ clean:
 include examples/examples.mk
 include bench/bench.mk
 include c_tests/vm/vm.mk
+include examples/llm/llm.mk
+include tests/models/models.mk
+include bench/pipeline/pipeline.mk
+include c_tests/cpp/cpp.mk
+include preload/preload.mk
 include packaging/packaging.mk

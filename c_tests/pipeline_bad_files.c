@@ -97,8 +97,9 @@ TEST(safetensors_headers_that_are_wrong) {
     write_safetensors_header("m.safetensors", cases[i][0], 16);
     CHECK_INVALID("m.safetensors", cases[i][1]);
   }
+  note("no tensors, which is legal");
   write_safetensors_header("m.safetensors", "{}", 0);
-  CHECK_INVALID("m.safetensors", "no tensors");
+  CHECK_EQ(stage_info(acquire(new_pipeline("m.safetensors"))).part_count, 0);
 }
 
 TEST(gguf_headers_that_are_wrong) {

@@ -7,7 +7,7 @@ use super::result::pool_result_t;
 use super::setup;
 use crate::base::Address;
 use crate::error::Code;
-use crate::pool::{Options, Pool, PressureCallback};
+use crate::pool::{Options, Pool, PressureCallback, Stats};
 use std::ffi::{c_char, c_void};
 
 /// Cuts a provider's memory into blocks, for any number of threads.
@@ -166,13 +166,13 @@ pub unsafe extern "C" fn pool_get_stats(
     Scene::new("pool_get_stats").on(unsafe { cast::pool(pool) }).run(|scene| {
         // SAFETY: the header's conventions.
         let (pool, output) = (scene.pool()?, unsafe { VersionedOutput::new(stats, "stats") }?);
-        let stats = pool.stats()?;
+        let Stats { live_blocks, live_bytes, held, peak_held } = pool.stats()?;
         output.set(&pool_stats_t {
             struct_size: size_of::<pool_stats_t>(),
-            live_blocks: stats.live_blocks,
-            live_bytes: stats.live_bytes,
-            reserved_bytes: stats.held,
-            peak_reserved_bytes: stats.peak_held,
+            live_blocks,
+            live_bytes,
+            reserved_bytes: held,
+            peak_reserved_bytes: peak_held,
         })
     })
 }

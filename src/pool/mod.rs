@@ -38,6 +38,7 @@ pub use halt::halt_doomed_pools;
 pub use lender::Lender;
 pub use lifecycle::Options;
 pub use pressure::PressureCallback;
+pub use stats::Stats;
 
 use crate::base::{Address, TreeLinks};
 use crate::error::{Identity, Result};

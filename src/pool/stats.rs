@@ -4,7 +4,7 @@ use super::Pool;
 use super::arena::Usage;
 use crate::error::{self, Error, Result};
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Stats {
     pub live_blocks: usize,
     pub live_bytes: usize,
@@ -31,6 +31,12 @@ impl Pool {
             stats.live_bytes += blocks * size;
         }
         Ok(stats)
+    }
+
+    /// As in the statistics, without their scan.
+    #[allow(dead_code, reason = "only preload/ uses it")]
+    pub fn held(&self) -> usize {
+        self.arena.lock().held()
     }
 
     /// The numbers that help to explain `error`, if any do.

@@ -38,11 +38,12 @@ pub const OS: Os =
     Os { placement: None, pages: Pages::Automatic, locked: false, prefaulted: false };
 
 /// Checks that the nodes exist, which the kernel does not if just one of them does. None means all.
-pub fn placement(policy: Policy, wanted: &[u32]) -> Outcome<(Policy, Nodes)> {
+pub fn placement(policy: Policy, wanted: impl Iterator<Item = usize>) -> Outcome<(Policy, Nodes)> {
     let allowed = Nodes::allowed().map_err(explain_numa)?;
-    let mut nodes = if wanted.is_empty() { allowed } else { Nodes::default() };
-    for &node in wanted {
-        if !allowed.contains(node as usize) {
+    let mut wanted = wanted.peekable();
+    let mut nodes = if wanted.peek().is_none() { allowed } else { Nodes::default() };
+    for node in wanted {
+        if !allowed.contains(node) {
             let error = NativeError::with_errno(
                 format_args!("NUMA node {node} is not among those that get_mempolicy allows"),
                 Errno::EINVAL,
@@ -51,7 +52,7 @@ pub fn placement(policy: Policy, wanted: &[u32]) -> Outcome<(Policy, Nodes)> {
                 .hint(format_args!("the nodes with memory for this process are {allowed}"))
                 .with_result(Code::InvalidArgument));
         }
-        nodes.insert(node as usize);
+        nodes.insert(node);
     }
     let page = memory::page_size();
     let probe = memory::map(page)?;

@@ -12,7 +12,7 @@ const MPOL_PREFERRED_MANY: usize = 5;
 const MPOL_F_MEMS_ALLOWED: usize = 4;
 
 /// The most that a kernel can be built for.
-const MAX_NODES: usize = 1024;
+pub const MAX_NODES: usize = 1024;
 /// The kernel takes one bit fewer than it is told.
 const MAXNODE_ARGUMENT: usize = MAX_NODES + 1;
 
@@ -44,7 +44,7 @@ impl Nodes {
         self.0[node / 64] |= 1 << (node % 64);
     }
 
-    fn iter(&self) -> impl Iterator<Item = usize> {
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
         (0..MAX_NODES).filter(|&node| self.contains(node))
     }
 }

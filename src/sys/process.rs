@@ -45,12 +45,16 @@ pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> Option<T>
     }
 }
 
-/// Writes a line to stderr in one call, so that threads' lines do not mix.
-pub fn print_line(parts: [&[u8]; 2]) {
+pub fn print(text: &[u8]) {
+    print_line(libc::STDERR_FILENO, text);
+}
+
+/// Writes a line in one call, so that threads' lines do not mix.
+pub fn print_line(file: c_int, text: &[u8]) {
     let _uncancellable = Uncancellable::new();
-    let slices = [parts[0], parts[1], b"\n"].map(std::io::IoSlice::new);
+    let slices = [b"libpool: ", text, b"\n"].map(std::io::IoSlice::new);
     // SAFETY: `IoSlice` has the layout of `iovec`, and the slices outlive the call.
-    unsafe { libc::writev(libc::STDERR_FILENO, slices.as_ptr().cast(), slices.len() as c_int) };
+    unsafe { libc::writev(file, slices.as_ptr().cast(), slices.len() as c_int) };
 }
 
 pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {

@@ -1,5 +1,6 @@
 //! What the library keeps for each thread: a slot number, and the record of its failures.
 
+pub mod environment;
 mod registry;
 pub mod report;
 

@@ -1,10 +1,12 @@
 //! Delivers a failure: to the thread's record, to the host's handler, and to stderr if asked.
 
+use super::environment::read_switch;
 use super::{current, existing};
-use crate::base::{Address, Escaped, Ref, Text, library_heap};
+use crate::base::{Address, Ref, Text, library_heap};
 use crate::error::{Call, Error, Failure, Identity, Record, Trace};
 use crate::sys::lock::{Lock, Rank, RawLock};
-use crate::sys::{process, tls};
+use crate::sys::process::{self, print};
+use crate::sys::tls;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -38,29 +40,13 @@ pub fn read_environment() {
     if let Some(enabled) = read_switch(c"POOL_PRINT_ERRORS") {
         set_printing(enabled);
     }
+    read_backtrace_switch();
+}
+
+pub fn read_backtrace_switch() {
     if let Some(enabled) = read_switch(c"POOL_BACKTRACE") {
         Trace::set_capturing(enabled);
     }
-}
-
-fn read_switch(name: &CStr) -> Option<bool> {
-    let read = |value: &[u8]| {
-        let is_one_of =
-            |words: &[&str]| words.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()));
-        let on = is_one_of(&["1", "on", "true", "yes"]);
-        if on || is_one_of(&["0", "off", "false", "no"]) {
-            return Some(on);
-        }
-        if !value.is_empty() {
-            let (name, value) = (Escaped(name.to_bytes()), Escaped(value));
-            print(
-                Text::<256>::format(format_args!("{name} is {value:#}, but must be 0 or 1"))
-                    .bytes(),
-            );
-        }
-        None
-    };
-    process::with_variable(name, |value| read(value.trim_ascii())).flatten()
 }
 
 /// Reads this thread's record. `None` if it has none, and so no failure to tell of.
@@ -106,13 +92,18 @@ pub fn fail(failure: &Failure, was_allocating: bool, stack: Stack<'_>) {
 #[inline(never)]
 fn publish(failure: &Failure) {
     if PRINTING.load(Relaxed) {
-        let print_record = |record: &mut Record| {
-            // SAFETY: the record lends a C string, which stays until this thread's next failure.
-            print(unsafe { CStr::from_ptr(record.what_with_backtrace()) }.to_bytes())
-        };
-        with_record(print_record).unwrap_or_else(|| print_message(failure));
+        print_failure(failure);
     }
     call_handler(failure);
+}
+
+/// Prints the failure that [`fail`] has just recorded, with its backtrace.
+pub fn print_failure(failure: &Failure) {
+    let print_record = |record: &mut Record| {
+        // SAFETY: the record lends a C string, which stays until this thread's next failure.
+        print(unsafe { CStr::from_ptr(record.what_with_backtrace()) }.to_bytes())
+    };
+    with_record(print_record).unwrap_or_else(|| print_message(failure));
 }
 
 /// Tells of a failure to give memory back, inside a call that goes on and so leaves the record alone.
@@ -154,8 +145,4 @@ fn call_handler(failure: &Failure) {
 #[inline(never)]
 fn print_message(failure: &Failure) {
     print(Text::<1024>::format(failure).bytes());
-}
-
-fn print(text: &[u8]) {
-    process::print_line([b"libpool: ", text]);
 }

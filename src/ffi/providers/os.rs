@@ -77,7 +77,9 @@ pub unsafe extern "C" fn provider_create_os(
         let (policy, pages) = (policy_of(options.numa_policy, nodes)?, pages_of(&options)?);
         let source = || {
             Ok(Os {
-                placement: policy.map(|policy| os::placement(policy, nodes)).transpose()?,
+                placement: policy
+                    .map(|policy| os::placement(policy, nodes.iter().map(|&node| node as usize)))
+                    .transpose()?,
                 pages: if let Pages::Reserved(size) = pages {
                     os::reserved_pages(cast::nonzero(size))?
                 } else {

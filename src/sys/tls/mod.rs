@@ -20,9 +20,12 @@ pub const HELD_RANKS: Word<6> = Word;
 pub const PANIC: Word<7> = Word;
 /// The address of the pipeline that this thread is loading a stage for.
 pub const LOADING_FOR: Word<8> = Word;
+/// Whether the C library is allocating on behalf of the drop-in malloc, and not of the program.
+#[allow(dead_code, reason = "only preload/ uses it")]
+pub const MALLOC_IS_OURS: Word<9> = Word;
 #[cfg(feature = "test-hooks")]
-pub const PANIC_COUNTDOWN: Word<9> = Word;
-const WORDS: usize = 10;
+pub const PANIC_COUNTDOWN: Word<10> = Word;
+const WORDS: usize = 11;
 
 #[derive(Clone, Copy)]
 pub struct Word<const INDEX: usize>;

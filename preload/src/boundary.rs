@@ -1,0 +1,71 @@
+//! Where errors and panics become a NULL, an errno and perhaps a line on stderr.
+
+use crate::base::{Address, Bytes};
+use crate::error::{Argument, Call, Code, Error, Failure, Incident, Result, panic};
+use crate::heaps;
+use crate::settings::BadFree;
+use crate::sys::tls;
+use crate::thread::report::{self, Stack};
+use nix::errno::Errno;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Runs a call's slow path, and leaves errno as it was.
+#[inline(always)]
+pub fn guard<T: Copy>(
+    name: &'static str,
+    arguments: [Argument; 2],
+    body: impl FnOnce() -> Result<T>,
+) -> Option<T> {
+    let (errno, call) = (Errno::last_raw(), Call(name, arguments));
+    let attempt = || match &body() {
+        Ok(value) => Some(*value),
+        Err(error) => {
+            complain(call, error, Stack::Above(Address::of(&raw const call)));
+            None
+        }
+    };
+    let value = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|payload| {
+        let panic = panic::caught(payload);
+        let tell = || complain(call, &panic.error, Stack::Captured(&panic.trace));
+        drop(catch_unwind(AssertUnwindSafe(tell)).map_err(panic::caught));
+        None
+    });
+    Errno::set_raw(errno);
+    value
+}
+
+/// Takes no backtrace unless it will print one, since the unwinder itself may be what is allocating.
+#[cold]
+#[inline(never)]
+fn complain(call: Call, error: &Error, stack: Stack<'_>) {
+    let settings = heaps::settings();
+    let response = match error.code() {
+        Code::InvalidPointer | Code::DoubleFree => {
+            settings.map_or(BadFree::Report, |settings| settings.bad_free)
+        }
+        Code::Panic => BadFree::Report,
+        _ if settings.is_some_and(|settings| settings.prints_errors) => BadFree::Report,
+        _ => BadFree::Ignore,
+    };
+    if response == BadFree::Ignore || tls::IN_ERROR_HANDLER.is_raised() {
+        return;
+    }
+    let _inside = (tls::IN_ERROR_HANDLER.raise(), tls::MALLOC_IS_OURS.raise());
+    let usage = heaps::PROGRAM.get().and_then(|pool| pool.usage_behind(error));
+    let failure = Failure { call, pool: None, stage: None, error: in_mallocs_terms(error), usage };
+    report::fail(&failure, false, stack);
+    report::print_failure(&failure);
+    if response == BadFree::Abort {
+        std::process::abort();
+    }
+}
+
+fn in_mallocs_terms(error: &Error) -> Error {
+    match *error {
+        Error::LimitExceeded { needed, limit } => Incident::plain(
+            error.code(),
+            format_args!("{} more would pass POOL_MALLOC_LIMIT, {}", Bytes(needed), Bytes(limit)),
+        ),
+        other => other,
+    }
+}

@@ -1,0 +1,190 @@
+//! C++'s twenty replaceable `operator new` and `operator delete` functions.
+//!
+//! When memory runs out, an operator hands over to the runtime's own, which asks malloc again,
+//! calls the new-handler and throws. Only frames with nothing to drop are unwound.
+//!
+//! A program that replaces some operators expects the rest to call those, as the runtime's do. Then
+//! [`POOL`] stays null, so that every call misses the fast path and is passed on.
+
+use crate::base::Address;
+use crate::boundary::guard;
+use crate::cpp_runtime;
+use crate::error::{Argument, is_alignment};
+use crate::heaps::{PROGRAM, Published};
+use crate::malloc::{allocate_slowly, free_slowly};
+use crate::pool::free_fast;
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+static POOL: Published = Published::none();
+/// Written while the library is loaded, as is each operator's `next`.
+static ARE_ALL_OURS: AtomicBool = AtomicBool::new(false);
+
+/// `const std::nothrow_t &`.
+type Nothrow = *const c_void;
+
+struct Operator {
+    symbol: &'static CStr,
+    own: fn() -> Address,
+    /// What to pass every call on to, or 0.
+    next: AtomicUsize,
+}
+
+impl Operator {
+    fn next(&self) -> Option<Address> {
+        Some(self.next.load(Relaxed)).filter(|&next| next != 0).map(Address)
+    }
+
+    /// A block, or else the operator that should be asked for one.
+    #[cold]
+    #[inline(never)]
+    fn allocate(&self, size: usize, alignment: usize) -> Result<Address, Option<Address>> {
+        if let Some(next) = self.next() {
+            return Err(Some(next));
+        }
+        if POOL.get().is_none() && ARE_ALL_OURS.load(Relaxed) {
+            guard("operator new", [Argument::None; 2], || {
+                cpp_runtime::prepare();
+                Ok(PROGRAM.get().inspect(|&pool| POOL.set(pool)))
+            });
+        }
+        allocate_slowly("operator new", size, alignment)
+            .ok_or_else(|| cpp_runtime::operator(self.symbol))
+    }
+}
+
+macro_rules! operator {
+    ($name:ident) => {
+        static OPERATOR: Operator = Operator {
+            symbol: match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                Ok(symbol) => symbol,
+                Err(_) => unreachable!(),
+            },
+            own: || Address::of($name as *const ()),
+            next: AtomicUsize::new(0),
+        };
+    };
+}
+
+/// Calls the function at an address, which has the same symbol and so the same type as the caller.
+macro_rules! pass_on {
+    ($function:expr, $($argument:ident: $type:ty),+ => $result:ty) => {{
+        type Same = unsafe extern "C-unwind" fn($($type),+) -> $result;
+        let function = $function.pointer::<()>();
+        // SAFETY: see above.
+        unsafe { std::mem::transmute::<*mut (), Same>(function)($($argument),+) }
+    }};
+}
+
+macro_rules! new {
+    ($name:ident($($argument:ident: $type:ty),*), $alignment:expr) => {
+        operator!($name);
+
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C-unwind" fn $name(size: usize, $($argument: $type),*) -> *mut c_void {
+            take(size, $alignment).map_or_else(|| refill(size, $($argument),*), Address::pointer)
+        }
+
+        #[inline(never)]
+        extern "C-unwind" fn refill(size: usize, $($argument: $type),*) -> *mut c_void {
+            if let Some(block) = sweep(size, $alignment) {
+                return block.pointer();
+            }
+            match OPERATOR.allocate(size, $alignment) {
+                Ok(block) => block.pointer(),
+                Err(Some(other)) => pass_on!(other, size: usize $(, $argument: $type)* => *mut c_void),
+                Err(None) => std::ptr::null_mut(),
+            }
+        }
+    };
+}
+
+macro_rules! delete {
+    ($name:ident($($argument:ident: $type:ty),*),) => {
+        operator!($name);
+
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(block: *mut c_void, $($argument: $type),*) {
+            if !free_fast(POOL.as_ptr(), Address::of(block)) {
+                slowly(block, $($argument),*);
+            }
+        }
+
+        #[cold]
+        #[inline(never)]
+        extern "C" fn slowly(block: *mut c_void, $($argument: $type),*) {
+            match OPERATOR.next() {
+                Some(next) => pass_on!(next, block: *mut c_void $(, $argument: $type)* => ()),
+                None if block.is_null() => {}
+                None => free_slowly("operator delete", Address::of(block)),
+            }
+        }
+    };
+}
+
+/// Gives each operator a module, and lists them.
+macro_rules! operators {
+    ($($kind:ident $name:ident $arguments:tt $(aligned to $alignment:expr)?;)+) => {
+        $(#[allow(non_snake_case)]
+        mod $name {
+            use super::*;
+            $kind!($name $arguments, $($alignment)?);
+            pub static LISTED: &Operator = &OPERATOR;
+        })+
+        static OPERATORS: [&Operator; 20] = [$($name::LISTED),+];
+    };
+}
+
+// The Itanium ABI's names: `nw` and `dl` are for objects, `na` and `da` for arrays.
+operators! {
+    new _Znwm() aligned to 1;
+    new _Znam() aligned to 1;
+    new _ZnwmRKSt9nothrow_t(tag: Nothrow) aligned to 1;
+    new _ZnamRKSt9nothrow_t(tag: Nothrow) aligned to 1;
+    new _ZnwmSt11align_val_t(alignment: usize) aligned to alignment;
+    new _ZnamSt11align_val_t(alignment: usize) aligned to alignment;
+    new _ZnwmSt11align_val_tRKSt9nothrow_t(alignment: usize, tag: Nothrow) aligned to alignment;
+    new _ZnamSt11align_val_tRKSt9nothrow_t(alignment: usize, tag: Nothrow) aligned to alignment;
+    delete _ZdlPv();
+    delete _ZdaPv();
+    delete _ZdlPvm(size: usize);
+    delete _ZdaPvm(size: usize);
+    delete _ZdlPvRKSt9nothrow_t(tag: Nothrow);
+    delete _ZdaPvRKSt9nothrow_t(tag: Nothrow);
+    delete _ZdlPvSt11align_val_t(alignment: usize);
+    delete _ZdaPvSt11align_val_t(alignment: usize);
+    delete _ZdlPvmSt11align_val_t(size: usize, alignment: usize);
+    delete _ZdaPvmSt11align_val_t(size: usize, alignment: usize);
+    delete _ZdlPvSt11align_val_tRKSt9nothrow_t(alignment: usize, tag: Nothrow);
+    delete _ZdaPvSt11align_val_tRKSt9nothrow_t(alignment: usize, tag: Nothrow);
+}
+
+#[inline(always)]
+fn take(size: usize, alignment: usize) -> Option<Address> {
+    let pool = POOL.get()?;
+    match alignment {
+        1 => pool.fast_bin(size)?.take(),
+        _ => pool.allocate_aligned_fast(size, is_alignment(alignment).then_some(alignment)?),
+    }
+}
+
+#[inline(always)]
+fn sweep(size: usize, alignment: usize) -> Option<Address> {
+    let pool = POOL.get().filter(|_| alignment == 1)?;
+    pool.fast_bin(size)?.take_or_sweep()
+}
+
+/// Only the program and earlier preloads can come before this library, so the answer stands.
+pub fn look_for_replacements() {
+    let is_ours = |operator: &&Operator| {
+        cpp_runtime::first_definition(operator.symbol) == Some((operator.own)())
+    };
+    if OPERATORS.iter().all(is_ours) {
+        return ARE_ALL_OURS.store(true, Relaxed);
+    }
+    for operator in OPERATORS {
+        let next = cpp_runtime::next_definition(operator.symbol);
+        operator.next.store(next.map_or(0, |next| next.0), Relaxed);
+    }
+}

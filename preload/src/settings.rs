@@ -1,0 +1,129 @@
+//! The environment variables. One that is mistyped is named on stderr, and has no effect.
+
+use crate::base::{Escaped, Text};
+use crate::environ;
+use crate::provider::os::{self, Pages};
+use crate::sys::numa::{MAX_NODES, Nodes, Policy};
+use crate::sys::process::print;
+use crate::thread::environment::{read_setting, read_switch, switch};
+use std::ffi::CStr;
+
+const NUMA: &CStr = c"POOL_MALLOC_NUMA";
+const HUGE_PAGES: &CStr = c"POOL_MALLOC_HUGE_PAGES";
+const LIMIT: &CStr = c"POOL_MALLOC_LIMIT";
+const STATS: &CStr = c"POOL_MALLOC_STATS";
+const BAD_FREE: &CStr = c"POOL_MALLOC_BAD_FREE";
+const ALL: [&CStr; 5] = [NUMA, HUGE_PAGES, LIMIT, STATS, BAD_FREE];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum BadFree {
+    Report,
+    Ignore,
+    Abort,
+}
+
+pub struct Settings {
+    pub placement: Option<(Policy, Nodes)>,
+    pub pages: Pages,
+    pub limit: Option<usize>,
+    pub prints_stats: bool,
+    pub prints_errors: bool,
+    pub bad_free: BadFree,
+}
+
+impl Settings {
+    pub fn read() -> Self {
+        environ::each_name(name_if_unknown);
+        let numa = "nodes such as 0 or 0,2-3, alone or after bind:, preferred: or interleave:";
+        Self {
+            placement: read_setting(NUMA, numa, numa_choice).and_then(placement),
+            pages: read_setting(HUGE_PAGES, "auto, always or never", pages)
+                .unwrap_or(Pages::Automatic),
+            limit: read_setting(LIMIT, "a size such as 512M or 1.5G", size)
+                .filter(|&limit| limit > 0),
+            prints_stats: read_switch(STATS).unwrap_or(false),
+            prints_errors: read_switch(c"POOL_PRINT_ERRORS").unwrap_or(false),
+            bad_free: read_setting(BAD_FREE, "report, ignore or abort", bad_free)
+                .unwrap_or(BadFree::Report),
+        }
+    }
+}
+
+fn name_if_unknown(name: &[u8]) {
+    let prefix = b"POOL_MALLOC_";
+    let is_ours = name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
+    if is_ours && !ALL.iter().any(|known| known.to_bytes() == name) {
+        let mut line = Text::<256>::format(Text::<64>::new(name));
+        line.append(" is not one of the settings:");
+        ALL.iter().for_each(|known| line.append(format_args!(" {}", Escaped(known.to_bytes()))));
+        print(line.bytes());
+    }
+}
+
+fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Option<T> {
+    choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim())).map(|choice| choice.1)
+}
+
+fn bad_free(text: &str) -> Option<BadFree> {
+    use BadFree::{Abort, Ignore, Report};
+    one_of(text, &[("report", Report), ("ignore", Ignore), ("abort", Abort)])
+}
+
+fn pages(text: &str) -> Option<Pages> {
+    use Pages::{Automatic, Small, Transparent};
+    one_of(text, &[("auto", Automatic), ("always", Transparent), ("never", Small)])
+        .or_else(|| switch(text).map(|is_on| if is_on { Transparent } else { Small }))
+}
+
+/// A number of bytes, or of K, M, G or T, each 1024 of the last, with or without `B` or `iB`.
+fn size(text: &str) -> Option<usize> {
+    let unit = text.trim_start_matches(|next: char| next.is_ascii_digit() || next == '.');
+    let number: f64 = text[..text.len() - unit.len()].parse().ok()?;
+    let (power, rest) = match unit.trim_start().split_at_checked(1) {
+        Some((letter, rest)) => {
+            (one_of(letter, &[("B", 0), ("K", 1), ("M", 2), ("G", 3), ("T", 4)])?, rest)
+        }
+        None => (0, unit.trim_start()),
+    };
+    let ends_well =
+        rest.is_empty() || power > 0 && one_of(rest, &[("B", ()), ("iB", ())]).is_some();
+    // "1.500" could be a thousand and a half.
+    let is_whole = power > 0 || !text.contains('.');
+    (ends_well && is_whole).then(|| (number * (1u64 << (10 * power)) as f64).ceil() as usize)
+}
+
+/// No nodes means all of them.
+fn numa_choice(text: &str) -> Option<(Policy, Nodes)> {
+    use Policy::{Bind, Interleave, Preferred};
+    let policy = |word| {
+        one_of(word, &[("bind", Bind), ("preferred", Preferred), ("interleave", Interleave)])
+    };
+    match text.split_once([':', '=']) {
+        Some((word, list)) => policy(word).zip(nodes(list)),
+        None if policy(text) == Some(Interleave) => Some((Interleave, Nodes::default())),
+        None => Some((Bind, nodes(text)?)),
+    }
+}
+
+fn nodes(list: &str) -> Option<Nodes> {
+    let mut nodes = Nodes::default();
+    if list.trim().eq_ignore_ascii_case("all") {
+        return Some(nodes);
+    }
+    let node = |text: &str| text.trim().parse().ok().filter(|&node| node < MAX_NODES);
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last) = node(first).zip(node(last)).filter(|(first, last)| first <= last)?;
+        (first..=last).for_each(|node| nodes.insert(node));
+    }
+    Some(nodes)
+}
+
+fn placement((policy, nodes): (Policy, Nodes)) -> Option<(Policy, Nodes)> {
+    os::placement(policy, nodes.iter())
+        .inspect_err(|error| {
+            let (name, cause) = (Escaped(NUMA.to_bytes()), &error.message);
+            print(Text::<512>::format(format_args!("{name} cannot be followed: {cause}")).bytes());
+        })
+        .ok()
+}
