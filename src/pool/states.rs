@@ -135,7 +135,7 @@ mod tests {
             (States(heap().0.allocate(Kind::States, GROUP).unwrap()), Random(4));
         for _ in 0..100 {
             let bytes = [(); GROUP].map(|()| [UNBORN, LIVE, FREE, 0x7f][random.below(4)]);
-            let expected =
+            let expected: u64 =
                 (0..GROUP).filter(|&index| bytes[index] == FREE).map(|index| 1 << index).sum();
             // SAFETY: one group, allocated above.
             unsafe {

@@ -212,7 +212,10 @@ impl<'a> Model<'a> {
     fn check_accounts(&self) {
         let stats = self.pool.stats().unwrap();
         assert_eq!(stats.live_blocks, self.live.len());
-        assert_eq!(stats.live_bytes, self.live.values().map(|block| block.range.len).sum());
+        assert_eq!(
+            stats.live_bytes,
+            self.live.values().map(|block| block.range.len).sum::<usize>()
+        );
         assert!(
             stats.live_bytes <= stats.held
                 && stats.held <= stats.peak_held
