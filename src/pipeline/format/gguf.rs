@@ -200,7 +200,9 @@ impl<R: Read> Header<'_, R> {
             ));
         }
         if !offset.is_multiple_of(alignment) {
-            return refuse(format!("is at offset {offset}, not a multiple of {alignment}"));
+            return refuse(format!(
+                "is at offset {offset}, not a multiple of {alignment}, the file's alignment"
+            ));
         }
         Tensor::new(name, dtype, shape, offset)
     }

@@ -2,8 +2,6 @@
 //!
 //! `docs/pipelines.md` states the rules.
 
-use std::collections::BTreeMap;
-
 const SEPARATORS: &[u8] = b"./";
 /// A stack with one of these names is one, even with a single layer.
 const STACK_WORDS: [&[u8]; 6] = [b"layer", b"layers", b"block", b"blocks", b"blk", b"h"];
@@ -24,31 +22,25 @@ pub type Layer<'a> = Vec<(usize, Spot<'a>)>;
 
 /// The layers in the order that they run. Names that are in none are left out.
 pub fn group<'a>(names: impl Iterator<Item = &'a [u8]>, prefixes: &[&'a [u8]]) -> Vec<Layer<'a>> {
-    let mut stacks = BTreeMap::<&[u8], BTreeMap<usize, Layer<'a>>>::new();
-    for (index, name) in names.enumerate() {
-        let spot = match prefixes {
-            [] => first_number(name),
-            _ => prefixes.iter().find_map(|prefix| after_prefix(name, prefix)),
-        };
-        if let Some(spot) = spot {
-            stacks
-                .entry(spot.stack)
-                .or_default()
-                .entry(spot.number)
-                .or_default()
-                .push((index, spot));
-        }
-    }
-    let mut stacks: Vec<_> = stacks.into_iter().collect();
+    let spot_of = |name| match prefixes {
+        [] => first_number(name),
+        _ => prefixes.iter().find_map(|prefix| after_prefix(name, prefix)),
+    };
+    let mut members: Vec<_> =
+        names.enumerate().filter_map(|(index, name)| Some((index, spot_of(name)?))).collect();
+    members.sort_unstable_by_key(|&(index, spot)| (spot.stack, spot.number, index));
+    let mut stacks: Vec<_> = members.chunk_by(|a, b| a.1.stack == b.1.stack).collect();
+    let name_of = |stack: &[(usize, Spot<'a>)]| stack[0].1.stack;
     if prefixes.is_empty() {
-        if stacks.iter().any(|(name, layers)| is_surely_a_stack(name, layers.len())) {
-            stacks.retain(|(name, layers)| is_surely_a_stack(name, layers.len()));
+        if stacks.iter().any(|stack| is_surely_a_stack(stack)) {
+            stacks.retain(|stack| is_surely_a_stack(stack));
         }
-        stacks.sort_by_cached_key(|(name, _)| (turn(name), natural_order(name)));
+        stacks.sort_by_cached_key(|stack| (turn(name_of(stack)), natural_order(name_of(stack))));
     } else {
-        stacks.sort_by_cached_key(|(name, _)| prefixes.iter().position(|prefix| prefix == name));
+        stacks.sort_by_cached_key(|stack| prefixes.iter().position(|&it| it == name_of(stack)));
     }
-    stacks.into_iter().flat_map(|(_, layers)| layers.into_values()).collect()
+    let layers = stacks.iter().flat_map(|stack| stack.chunk_by(|a, b| a.1.number == b.1.number));
+    layers.map(Layer::from).collect()
 }
 
 fn is_separator(byte: &u8) -> bool {
@@ -80,8 +72,10 @@ fn after_prefix<'a>(name: &'a [u8], prefix: &'a [u8]) -> Option<Spot<'a>> {
     }
 }
 
-fn is_surely_a_stack(name: &[u8], layers: usize) -> bool {
-    layers > 1 || name.rsplit(is_separator).next().is_some_and(|word| STACK_WORDS.contains(&word))
+fn is_surely_a_stack(members: &[(usize, Spot<'_>)]) -> bool {
+    let (first, last) = (members[0].1, members[members.len() - 1].1);
+    let word = first.stack.rsplit(is_separator).next();
+    first.number != last.number || word.is_some_and(|word| STACK_WORDS.contains(&word))
 }
 
 /// Encoders run first and decoders last. The outermost word that says which counts.

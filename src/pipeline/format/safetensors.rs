@@ -1,10 +1,11 @@
 //! safetensors: a length, a JSON map of tensors, then their bytes. And the index of a sharded model.
 
 use super::{
-    Defect, Dtype, MAX_HEADER, MAX_NESTING, MAX_TENSORS, Parsed, Tensor, check_limit, locate,
-    not_a, quoted, read_bytes,
+    Defect, Dtype, MAX_HEADER, MAX_NESTING, MAX_RANK, MAX_TENSORS, Parsed, Tensor, check_limit,
+    locate, not_a, quoted, read_bytes,
 };
-use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use crate::base::Text;
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use std::fmt;
 use std::io::Read;
@@ -40,8 +41,8 @@ const DTYPES: &[Dtype] = &[
 #[serde(expecting = "a tensor's dtype, shape and data_offsets")]
 struct Entry {
     dtype: String,
-    shape: Vec<u64>,
-    data_offsets: [u64; 2],
+    shape: Numbers,
+    data_offsets: Numbers,
 }
 
 pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Vec<Tensor>> {
@@ -65,6 +66,9 @@ pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Vec<Tensor>> {
         entries.within_limit()?.into_iter().map(tensor).collect::<Parsed<Vec<_>>>()?;
     match file_len - locate(&mut tensors, data_start, file_len)? {
         0 => Ok(tensors),
+        extra if tensors.is_empty() => Err(Defect::invalid(format_args!(
+            "its header has no tensors, but {extra} bytes follow it"
+        ))),
         extra => Err(Defect::invalid(format_args!(
             "it has {extra} bytes after its last tensor; it may have been copied as text, or appended to"
         ))),
@@ -72,7 +76,11 @@ pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Vec<Tensor>> {
 }
 
 fn tensor((name, entry): (String, Entry)) -> Parsed<Tensor> {
-    let Entry { dtype, shape, data_offsets: [start, end] } = entry;
+    let Entry { dtype, shape: Numbers(shape), data_offsets } = entry;
+    let [start, end] = data_offsets.0[..] else {
+        let name = quoted(name.as_bytes());
+        return Err(Defect::invalid(format_args!("tensor {name} does not have two data_offsets")));
+    };
     let Some(dtype) = DTYPES.iter().find(|known| known.name.to_bytes() == dtype.as_bytes()) else {
         let (name, dtype) = (quoted(name.as_bytes()), quoted(dtype.as_bytes()));
         return Err(Defect::invalid(format_args!("tensor {name} has the unknown dtype {dtype}")));
@@ -105,6 +113,8 @@ fn from_json<T: DeserializeOwned>(subject: &str, json: &[u8]) -> Parsed<T> {
         .map_err(|error| Defect::invalid(format_args!("{subject} is not UTF-8 text: {error}")))?;
     check_limit("levels of nesting", nesting(json), MAX_NESTING)?;
     serde_json::from_str(json).map_err(|error| {
+        // It quotes a misplaced string whole, however long.
+        let error = Text::<256>::format(error);
         Defect::invalid(format_args!("{subject} is not the JSON that safetensors has: {error}"))
     })
 }
@@ -156,5 +166,58 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
             }
         }
         Ok(self)
+    }
+}
+
+/// At most one past the limit on dimensions, since a number can take four times its text's room.
+struct Numbers(Vec<u64>);
+
+impl<'de> Deserialize<'de> for Numbers {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Numbers {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of numbers")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(number) = list.next_element()? {
+            if self.0.len() <= MAX_RANK {
+                self.0.push(number);
+            }
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(header: &str, data_len: usize) -> String {
+        let file = [&header.len().to_le_bytes(), header.as_bytes()].concat();
+        match parse(&mut file.as_slice(), file.len() + data_len) {
+            Err(Defect::Invalid(cause)) => cause,
+            _ => panic!("{header} is not refused as invalid"),
+        }
+    }
+
+    #[test]
+    fn a_long_list_or_string_is_not_kept() {
+        let Numbers(kept) = serde_json::from_str(&format!("{:?}", [1; 1000])).unwrap();
+        assert_eq!(kept.len(), MAX_RANK + 1);
+        assert!(refusal(&format!(r#"{{"a":"{}"}}"#, "x".repeat(1000)), 0).len() < 400);
+    }
+
+    #[test]
+    fn a_refusal_names_the_cause() {
+        let three_offsets = r#"{"a":{"dtype":"U8","shape":[2],"data_offsets":[0,1,2]}}"#;
+        assert_eq!(refusal(three_offsets, 2), r#"tensor "a" does not have two data_offsets"#);
+        assert_eq!(refusal("{}", 2), "its header has no tensors, but 2 bytes follow it");
     }
 }
