@@ -81,7 +81,7 @@ TEST(safetensors_headers_that_are_wrong) {
       {"{'a':{'shape':[16],'data_offsets':[0,16]}}", "dtype"},
       {"{'a':{'dtype':'U8','data_offsets':[0,16]}}", "shape"},
       {"{'a':{'dtype':'U8','shape':[16]}}", "data_offsets"},
-      {"{'a':{'dtype':'U8','shape':[16],'data_offsets':[0,8,16]}}", "JSON"},
+      {"{'a':{'dtype':'U8','shape':[16],'data_offsets':[0,8,16]}}", "two data_offsets"},
       {"{" U8("a", -16, 0, 16) "}", "JSON"},
       {"{" U8("a", 1.5, 0, 16) "}", "JSON"},
       {"{" U8("a", 16, 0, 18446744073709551616) "}", "JSON"},
@@ -90,7 +90,7 @@ TEST(safetensors_headers_that_are_wrong) {
       {"{" U8("\xff", 16, 0, 16) "}", "UTF-8"},
       {"[]", "JSON"},
       {"", "JSON"},
-      {"{}", "16 bytes after its last tensor"},
+      {"{}", "no tensors, but 16 bytes"},
   };
   for (size_t i = 0; i < COUNT(cases); i++) {
     note("%s", cases[i][0]);
