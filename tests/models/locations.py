@@ -1,0 +1,15 @@
+"""Where models.mk puts the programs and the models."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ["POOL_BUILD"])
+
+LLM = BUILD / "examples/llm"
+TOKENIZE = BUILD / "test-models/tokenize"
+DUMP_TENSORS = BUILD / "test-models/dump_tensors"
+
+SMOLLM = BUILD / "models/HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = BUILD / "models/openai-community/gpt2"
+T5 = BUILD / "models/google-t5/t5-small"
