@@ -1,0 +1,43 @@
+//! The input is tried as a whole file, and as the header of a file whose lengths suit it.
+
+#![no_main]
+
+use libpool_fuzz::format::{Tensor, safetensors};
+use libpool_fuzz::promises::{LONGEST_FILE, accepted, check_nesting, check_tensors};
+use serde_json::{Value, json};
+use std::io::Read;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if let Some(tensors) = accepted(safetensors::parse(&mut { input }, input.len())) {
+        let header_len = 8 + usize::from_le_bytes(*input.first_chunk().unwrap());
+        assert_eq!(check_tensors(&tensors, header_len, input.len()), input.len());
+    }
+
+    let json: Value = serde_json::from_slice(input).unwrap_or_default();
+    let entries = json.as_object().into_iter().flat_map(|entries| entries.values());
+    let data_len = entries.filter_map(|entry| entry["data_offsets"][1].as_u64()).max().unwrap_or(0);
+    let header_len = 8 + input.len();
+    let file_len = header_len.saturating_add(data_len as usize).min(LONGEST_FILE);
+    let length = input.len().to_le_bytes();
+    let parse = |len| accepted(safetensors::parse(&mut length.chain(input), len));
+    let Some(tensors) = parse(file_len) else { return };
+    assert_eq!(check_tensors(&tensors, header_len, file_len), file_len);
+    assert!(parse(file_len - 1).is_none() && parse(file_len + 1).is_none());
+    check_nesting(&json);
+    check_agreement(&tensors, &json, header_len);
+});
+
+fn check_agreement(tensors: &[Tensor], json: &Value, header_len: usize) {
+    let Some(entries) = json.as_object() else { return };
+    for (name, entry) in entries.iter().filter(|(name, _)| *name != "__metadata__") {
+        let is_it = |tensor: &Tensor| {
+            let start = tensor.offset - header_len;
+            let found =
+                json!([tensor.dtype.to_str().unwrap(), tensor.shape, [start, start + tensor.len]]);
+            let fields = json!([entry["dtype"], entry["shape"], entry["data_offsets"]]);
+            // serde takes a struct's fields as a list too, as the format's own reader does.
+            tensor.name.to_bytes() == name.as_bytes() && (found == fields || found == *entry)
+        };
+        assert!(tensors.iter().any(is_it), "{name}");
+    }
+}
