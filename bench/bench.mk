@@ -1,7 +1,8 @@
-# make bench           times libpool beside its peers, then runs bench-figures
+# make bench           times libpool beside its peers, then runs bench-figures, bench-pmr and
+#                      bench-pipeline
 # make bench-figures   libpool's own targets for memory use, copying and the cost of a failure
 #
-# For tuning: make bench ROWS="pair churn" PEERS=mimalloc ROUNDS=3 (ROWS leaves the figures out)
+# For tuning: make bench ROWS="pair churn" PEERS=mimalloc ROUNDS=3 (ROWS leaves those three out)
 #             make bench ROWS="shared-churn nested open open-no-fd"   (the providers' table)
 #             make bench PEERS=mimalloc-theap   (an extra peer: mimalloc's thread-bound handles)
 #             make bench-figures FIGURES="vector failure"
@@ -68,7 +69,8 @@ $(BENCH_BUILD)/figures: $(wildcard bench/figures/*) $(BENCH_SHARED) $(LIBRARY)
 
 bench: $(addprefix $(BENCH_BUILD)/,libpool $(PEERS) $(ROWS_NEED) figures)
 	@$(PYTHON) -B bench/driver $(BENCH_BUILD) --rounds $(ROUNDS) --peers $(PEERS) --rows $(ROWS)
-	$(if $(ROWS),,@echo && $(BENCH_BUILD)/figures $(FIGURES))
+	$(if $(ROWS),,@for more in figures pmr pipeline; do \
+	  echo && $(MAKE) --silent --no-print-directory bench-$$more || exit; done)
 
 bench-figures: $(BENCH_BUILD)/figures
 	@$< $(FIGURES)

@@ -1,0 +1,92 @@
+"""How well loading overlaps computing, and how near it comes to the disk's speed."""
+
+import json
+import subprocess
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from files import write_model
+from machine import Bench, Unmeasurable, take_turns
+from table import MIB, Row, format_ms, median_ratio
+
+STAGES = 30
+MAX_OVERLAP_RATIO = 1.1
+MIN_SHARE_OF_FIO = 0.9
+CALIBRATION_STEPS = 1_000_000
+CALIBRATION_ROUNDS = 5
+
+
+def time_pass(bench: Bench, file: Path, source: str, work: str, steps: int = 0) -> float:
+    """The source is "cached", or "buffered" or "direct" for a cold read."""
+    if source != "cached":
+        bench.evict(file)
+    elif bench.cached_bytes(file) < file.stat().st_size:
+        bench.run_pass(file, "buffered", "load")
+    done = bench.run_pass(file, "direct" if source == "direct" else "buffered", work, steps)
+    if done.stages != STAGES:
+        raise Unmeasurable(f"{file} made {done.stages} stages")
+    return done.seconds
+
+
+def balance_steps(bench: Bench, file: Path, source: str) -> int:
+    """How many steps make computing take as long as loading."""
+    plan = [("load", 0), ("compute", 0), ("compute", CALIBRATION_STEPS)]
+    runs = [partial(time_pass, bench, file, source, work, steps) for work, steps in plan]
+    loading, no_steps, many_steps = map(median, take_turns(runs, CALIBRATION_ROUNDS))
+    return max(0, round(CALIBRATION_STEPS * (loading - no_steps) / (many_steps - no_steps)))
+
+
+def measure_overlap(bench: Bench) -> list[Row]:
+    file = write_model(bench.scratch / "overlap.safetensors", STAGES)
+    rows = []
+    sources = {"cached": "from the page cache", "buffered": "cold", "direct": "cold and direct"}
+    for source, title in sources.items():
+        steps = balance_steps(bench, file, source)
+        works = ("both", "load", "compute")
+        runs = [partial(time_pass, bench, file, source, work, steps) for work in works]
+        both, loading, computing = take_turns(runs, bench.rounds)
+        ratio = median_ratio(both, list(map(max, loading, computing)))
+        rows.append(
+            Row(
+                f"A pass of {STAGES} stages, {title}",
+                format_ms(both),
+                f"{format_ms(loading)} loading, {format_ms(computing)} computing",
+                f"{ratio:.2f}x",
+                f"at most {MAX_OVERLAP_RATIO}x",
+                ratio <= MAX_OVERLAP_RATIO,
+            )
+        )
+    return rows
+
+
+def pipeline_speed(bench: Bench, file: Path, reading: str) -> float:
+    return file.stat().st_size / time_pass(bench, file, reading, "load")
+
+
+def fio_speed(bench: Bench, file: Path, reading: str) -> float:
+    bench.evict(file)
+    job = ["--name=read", f"--filename={file.name}", "--readonly", "--rw=read", "--bs=1M"]
+    job += ["--ioengine=psync", f"--direct={int(reading == 'direct')}", "--output-format=json"]
+    report = json.loads(subprocess.check_output(["fio", *job], cwd=file.parent))
+    return float(report["jobs"][0]["read"]["bw_bytes"])
+
+
+def measure_loading(bench: Bench) -> list[Row]:
+    file = write_model(bench.scratch / "loading.safetensors", STAGES)
+    rows = []
+    for reading in ("buffered", "direct"):
+        runs = [partial(speed, bench, file, reading) for speed in (pipeline_speed, fio_speed)]
+        own, fio = take_turns(runs, bench.rounds)
+        share = median_ratio(own, fio)
+        rows.append(
+            Row(
+                f"Loading alone, cold and {reading}",
+                f"{median(own) / MIB:.0f} MiB/s",
+                f"{median(fio) / MIB:.0f} MiB/s, {reading} fio",
+                f"{share:.0%}",
+                f"at least {MIN_SHARE_OF_FIO:.0%}",
+                share >= MIN_SHARE_OF_FIO,
+            )
+        )
+    return rows
