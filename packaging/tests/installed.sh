@@ -32,6 +32,23 @@ check_pkg_config() {
   check_consumers "$PWD" "$1"
 }
 
+test_layout() {
+  local make=(make -C "$checkout" --assume-old=all PREFIX=/opt/pool DESTDIR="$PWD/staged" LIBDIR=lib64)
+  "${make[@]}" install
+  diff <(printf '%s\n' include/pool.{h,hpp} lib64/libpool{.a,.so,.so.1,".so.1.$version",_malloc.so} \
+    lib64/pkgconfig/pool.pc lib64/cmake/pool/pool-{config,config-version,targets}.cmake | sort) \
+    <(find staged/opt/pool ! -type d -printf '%P\n' | sort)
+
+  # LD_PRELOAD cannot spell a space.
+  LD_LIBRARY_PATH=$PWD/staged/opt/pool/lib64 LD_PRELOAD=libpool_malloc.so POOL_MALLOC_STATS=1 \
+    ls 2>statistics
+  grep 'blocks live' statistics
+
+  touch staged/opt/pool/lib64/libother.so
+  "${make[@]}" uninstall
+  diff <(echo libother.so) <(find staged ! -type d -printf '%f\n')
+}
+
 test_pkg_config() {
   install_and_move
   check_pkg_config "$PWD/moved/lib"

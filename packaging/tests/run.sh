@@ -7,7 +7,7 @@ version=$1
 tarball=$(realpath "$2")
 ways=("${@:3}")
 ((${#ways[@]})) ||
-  ways=(pkg_config find_package versions libdirs tarball beside_rust ctypes from_source)
+  ways=(layout pkg_config find_package versions libdirs tarball beside_rust ctypes from_source)
 
 tests=$(realpath "$(dirname "$0")")
 checkout=$(realpath "$tests/../..")
