@@ -42,7 +42,8 @@ $(BUILD)/%: examples/%.c include/pool.h $(LIBRARY)
 example: $(BUILD)/quickstart
 	$<
 
-test: test-library test-examples $(EXAMPLES) $(DEVICE_EXAMPLES) $(UNRUN_EXAMPLES)
+test: test-library test-cpp test-preload test-examples \
+    $(EXAMPLES) $(DEVICE_EXAMPLES) $(UNRUN_EXAMPLES)
 	set -e; for example in $(EXAMPLES); do $$example >/dev/null; done
 
 test-library: all $(CHECKED_LIBRARY)
@@ -54,11 +55,12 @@ header:
 abi:
 	POOL_RECORD_ABI=1 $(CARGO) test --locked --target-dir target --test abi is_recorded
 
-lint: lint-bench
-	$(CARGO) fmt --check
+lint: lint-bench lint-bench-pipeline lint-bench-pmr lint-fuzz lint-models
+	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --all-targets --all-features -- -D warnings
-	ruff check --no-cache bench packaging
+	$(CARGO) clippy --locked --package libpool-malloc -- -D warnings
+	ruff check --no-cache $(shell git ls-files '*.py')
 	mypy --strict --cache-dir $(BUILD)/mypy bench/driver
 	shellcheck .ci/run $(shell git ls-files '*.sh')
 
@@ -71,6 +73,8 @@ include c_tests/vm/vm.mk
 include examples/llm/llm.mk
 include tests/models/models.mk
 include bench/pipeline/pipeline.mk
+include bench/pmr/pmr.mk
+include fuzz/fuzz.mk
 include c_tests/cpp/cpp.mk
 include preload/preload.mk
 include packaging/packaging.mk
