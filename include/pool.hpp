@@ -308,7 +308,8 @@ class error {
   detail::counted<texts> texts_;
   bool native_is_errno_ = false;
   // Short enough for the reserve that a C++ runtime throws from when the heap is exhausted.
-  char brief_[255] = "";
+  // libc++'s is 512 bytes, which a thread's first throw can split in two.
+  char brief_[103] = "";
 };
 
 // Thrown when a call that allocates fails for any reason, or any call runs out of memory.
@@ -425,23 +426,30 @@ struct access {
     }
   }
 
-  [[noreturn]] static void raise(const error &failure, [[maybe_unused]] bool was_allocating) {
 #ifdef __cpp_exceptions
-    if (was_allocating || failure.code_ == POOL_ERROR_OUT_OF_MEMORY) throw bad_alloc(failure);
+  static bool is_for_want_of_memory(const error &failure) noexcept {
     try {
       if (failure.cause_) std::rethrow_exception(failure.cause_);
     } catch (const std::bad_alloc &) {
-      throw bad_alloc(failure);
+      return true;
     } catch (...) {
     }
+    return failure.code_ == POOL_ERROR_OUT_OF_MEMORY;
+  }
+#endif
+
+  [[noreturn]] static void raise(const error &failure, [[maybe_unused]] bool was_allocating) {
+#ifdef __cpp_exceptions
+    // Nothing is thrown from a handler, since libc++'s reserve has no room for two exceptions.
     try {
-      // Made first, since libc++'s reserve has no room for two exceptions at once.
-      system_error made(failure);
-      throw made;
+      if (!was_allocating && !is_for_want_of_memory(failure)) {
+        system_error made(failure);
+        throw made;
+      }
     } catch (const std::bad_alloc &) {
       // There was no memory to make a std::system_error.
-      throw bad_alloc(failure);
     }
+    throw bad_alloc(failure);
 #else
     std::fprintf(stderr, "libpool: %s\n%s\n", failure.what(), failure.backtrace().data());
     std::abort();
