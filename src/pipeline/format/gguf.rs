@@ -147,8 +147,10 @@ impl<R: Read> Header<'_, R> {
 
     fn skip(&mut self, len: u64) -> Parsed<()> {
         self.claim(len)?;
-        io::copy(&mut self.reader.take(len), &mut io::sink())?;
-        Ok(())
+        match io::copy(&mut self.reader.take(len), &mut io::sink())? == len {
+            true => Ok(()),
+            false => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+        }
     }
 
     fn check_start(&mut self) -> Parsed<()> {
@@ -205,5 +207,20 @@ impl<R: Read> Header<'_, R> {
             ));
         }
         Tensor::new(name, dtype, shape, offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_shrinks_inside_its_last_value_is_unreadable() {
+        let numbers = |numbers: &[u64]| numbers.iter().flat_map(|it| it.to_le_bytes()).collect();
+        let (counts, value): (Vec<u8>, Vec<u8>) = (numbers(&[0, 1, 1]), numbers(&[8, 0]));
+        let file = [b"GGUF\x03\0\0\0", &counts[..], b"k\x08\0\0\0", &value].concat();
+        assert!(parse(&mut &file[..], file.len()).is_ok());
+        let shrunk = parse(&mut &file[..file.len() - 1], file.len());
+        assert!(matches!(shrunk, Err(Defect::Unreadable(_))));
     }
 }
