@@ -52,7 +52,7 @@ fn number_at<'a>(name: &'a [u8], at: usize, stack: &'a [u8]) -> Option<Spot<'a>>
     let digits = name[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
     let (layer, after) = name.split_at(at + digits);
     let number = str::from_utf8(&layer[at..]).ok()?.parse::<u32>().ok()? as usize;
-    let is_whole = !after.first().is_some_and(u8::is_ascii_alphabetic);
+    let is_whole = after.first().is_none_or(|next| next.is_ascii() && !next.is_ascii_alphabetic());
     is_whole.then(|| Spot { stack, number, layer, rest: after.get(1..).unwrap_or_default() })
 }
 
@@ -134,6 +134,7 @@ mod tests {
     fn prefixes_choose_and_order_the_stacks() {
         assert_eq!(layers("a.0.w b.0.w c.0.w", &["c", "a."]), "c.0 a.0");
         assert_eq!(layers("layer_10.w layer_9_b layer_norm.w", &["layer_"]), "layer_9 layer_10");
+        assert_eq!(layers("b.0.w b.1st.w b.2ème.w", &["b"]), "b.0");
         assert_eq!(layers("layer1.0.w layer10.0.w", &["layer1"]), "layer1.0");
     }
 }
