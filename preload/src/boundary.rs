@@ -4,6 +4,7 @@ use crate::base::{Address, Bytes};
 use crate::error::{Argument, Call, Code, Error, Failure, Incident, Result, panic};
 use crate::heaps;
 use crate::settings::BadFree;
+use crate::side_stack;
 use crate::sys::tls;
 use crate::thread::report::{self, Stack};
 use nix::errno::Errno;
@@ -34,7 +35,7 @@ pub fn guard<T: Copy>(
     value
 }
 
-/// Takes no backtrace unless it will print one, since the unwinder itself may be what is allocating.
+/// Takes no backtrace unless it will print one.
 #[cold]
 #[inline(never)]
 fn complain(call: Call, error: &Error, stack: Stack<'_>) {
@@ -54,7 +55,8 @@ fn complain(call: Call, error: &Error, stack: Stack<'_>) {
     let usage = heaps::PROGRAM.get().and_then(|pool| pool.usage_behind(error));
     let failure = Failure { call, pool: None, stage: None, error: in_mallocs_terms(error), usage };
     report::fail(&failure, false, stack);
-    report::print_failure(&failure);
+    side_stack::run(&|| report::print_failure(&failure))
+        .unwrap_or_else(|| report::print_message(&failure));
     if response == BadFree::Abort {
         std::process::abort();
     }
@@ -65,6 +67,10 @@ fn in_mallocs_terms(error: &Error) -> Error {
         Error::LimitExceeded { needed, limit } => Incident::plain(
             error.code(),
             format_args!("{} more would pass POOL_MALLOC_LIMIT, {}", Bytes(needed), Bytes(limit)),
+        ),
+        Error::ForeignPointer => Incident::plain(
+            error.code(),
+            "the address is not from this malloc, or its memory has gone back to the system",
         ),
         other => other,
     }

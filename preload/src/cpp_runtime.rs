@@ -5,26 +5,27 @@
 use crate::base::Address;
 use crate::heaps;
 use crate::sys::tls;
-use libc::{RTLD_LAZY, RTLD_NOLOAD};
-use std::ffi::{CStr, c_void};
+use libc::{RTLD_LAZY, RTLD_NOLOAD, dl_phdr_info};
+use std::ffi::{CStr, c_int, c_void};
 
 /// By name, which also finds one that only a plugin has loaded. The last is for a program whose
 /// runtime is linked statically, and which catches another copy's exceptions all the same.
 const RUNTIMES: [(&CStr, i32); 3] =
     [(c"libstdc++.so.6", RTLD_NOLOAD), (c"libc++abi.so.1", RTLD_NOLOAD), (c"libstdc++.so.6", 0)];
 
-/// The search allocates, and happens when memory has run out. So set some aside.
+/// A [`search`] allocates, and happens when memory has run out. So set some aside.
 pub fn prepare() {
     let _ = heaps::private().and_then(|pool| pool.free(pool.allocate(1, 1)?.start));
 }
 
-pub fn operator(symbol: &CStr) -> Option<Address> {
+/// Finds a runtime, and returns what looks its symbols up. Waits for any `dlopen` in progress.
+pub fn search() -> Option<impl Fn(&CStr) -> Option<Address>> {
     let _ours = tls::MALLOC_IS_OURS.raise();
-    RUNTIMES.into_iter().find_map(|(name, flags)| {
+    let library = RUNTIMES.into_iter().find_map(|(name, flags)| {
         // SAFETY: a C string. The library is never closed, so its functions stay callable.
-        let library = unsafe { libc::dlopen(name.as_ptr(), RTLD_LAZY | flags) };
-        found(library).and_then(|_| lookup(library, symbol))
-    })
+        found(unsafe { libc::dlopen(name.as_ptr(), RTLD_LAZY | flags) })
+    })?;
+    Some(move |symbol: &CStr| lookup(library.pointer(), symbol))
 }
 
 /// The definition that the program's calls reach.
@@ -32,12 +33,40 @@ pub fn first_definition(symbol: &CStr) -> Option<Address> {
     lookup(libc::RTLD_DEFAULT, symbol)
 }
 
-/// The one that they would reach if this library had none.
+pub fn is_loaded() -> bool {
+    any_runtime(&|_| true)
+}
+
+/// The definition after this library's, unless that is another allocator's. Unlike `dlopen`, this
+/// runs no constructor before its time.
 pub fn next_definition(symbol: &CStr) -> Option<Address> {
-    lookup(libc::RTLD_NEXT, symbol)
+    lookup(libc::RTLD_NEXT, symbol).filter(|&next| any_runtime(&|module| holds(module, next)))
+}
+
+fn holds(module: &dl_phdr_info, address: Address) -> bool {
+    // SAFETY: the loader's own list, of that length.
+    let parts = unsafe { std::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()) };
+    let offset = (address.0 as u64).wrapping_sub(module.dlpi_addr);
+    parts.iter().any(|part| offset.wrapping_sub(part.p_vaddr) < part.p_memsz)
+}
+
+type Test<'a> = &'a dyn Fn(&dl_phdr_info) -> bool;
+
+fn any_runtime(mut test: Test<'_>) -> bool {
+    unsafe extern "C" fn visit(module: *mut dl_phdr_info, _: usize, test: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a module, whose name is a C string, and the pointer below.
+        let (module, path, test) =
+            unsafe { (&*module, CStr::from_ptr((*module).dlpi_name), *test.cast::<Test<'_>>()) };
+        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next();
+        let is_named = |start: &[u8]| name.is_some_and(|name| name.starts_with(start));
+        c_int::from((is_named(b"libstdc++") || is_named(b"libc++")) && test(module))
+    }
+    // SAFETY: `test` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut test).cast()) != 0 }
 }
 
 fn lookup(scope: *mut c_void, symbol: &CStr) -> Option<Address> {
+    let _ours = tls::MALLOC_IS_OURS.raise();
     // SAFETY: a handle and a C string.
     found(unsafe { libc::dlsym(scope, symbol.as_ptr()) })
 }

@@ -41,6 +41,8 @@ mod heaps;
 
 mod rust_allocator;
 
+mod side_stack;
+
 mod boundary;
 
 mod malloc;
@@ -50,5 +52,7 @@ mod cpp_runtime;
 mod operators;
 
 mod statistics;
+
+mod fork;
 
 mod setup;

@@ -193,11 +193,17 @@ fn release(block: *mut c_void) {
 #[inline(never)]
 extern "C" fn free_unless_null(block: *mut c_void) {
     if !block.is_null() {
-        free_slowly("free", Address::of(block));
+        free_non_null(block);
     }
 }
 
+/// Reached by jumps, so that a report's backtrace starts in the program.
 #[inline(never)]
+extern "C" fn free_non_null(block: *mut c_void) {
+    free_slowly("free", Address::of(block));
+}
+
+#[inline(always)]
 pub fn free_slowly(name: &'static str, block: Address) {
     guard(name, [Pointer(block), Argument::None], || heaps::free(block));
 }

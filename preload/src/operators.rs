@@ -1,7 +1,8 @@
 //! C++'s twenty replaceable `operator new` and `operator delete` functions.
 //!
 //! When memory runs out, an operator hands over to the runtime's own, which asks malloc again,
-//! calls the new-handler and throws. Only frames with nothing to drop are unwound.
+//! calls the new-handler and throws. Only frames with nothing to drop are unwound, and it must
+//! stay so: a landing pad would give the program's unwinder's state to this library's copy.
 //!
 //! A program that replaces some operators expects the rest to call those, as the runtime's do. Then
 //! [`POOL`] stays null, so that every call misses the fast path and is passed on.
@@ -13,13 +14,15 @@ use crate::error::{Argument, is_alignment};
 use crate::heaps::{PROGRAM, Published};
 use crate::malloc::{allocate_slowly, free_slowly};
 use crate::pool::free_fast;
+use crate::sys::process::print;
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 static POOL: Published = Published::none();
-/// Written while the library is loaded, as is each operator's `next`.
+/// One of these two is set while the library is loaded.
 static ARE_ALL_OURS: AtomicBool = AtomicBool::new(false);
+static ARE_SOME_REPLACED: AtomicBool = AtomicBool::new(false);
 
 /// `const std::nothrow_t &`.
 type Nothrow = *const c_void;
@@ -27,13 +30,29 @@ type Nothrow = *const c_void;
 struct Operator {
     symbol: &'static CStr,
     own: fn() -> Address,
-    /// What to pass every call on to, or 0.
-    next: AtomicUsize,
+    /// The runtime's definition, or 0 until it is found. The loader has published its code.
+    runtimes: AtomicUsize,
 }
 
 impl Operator {
+    fn known_runtimes(&self) -> Option<Address> {
+        Some(self.runtimes.load(Relaxed)).filter(|&address| address != 0).map(Address)
+    }
+
+    fn runtimes(&self) -> Option<Address> {
+        self.known_runtimes().or_else(|| {
+            cpp_runtime::search().map(note_runtimes);
+            self.known_runtimes()
+        })
+    }
+
+    /// What to pass every call on to, if the program has replaced some operators.
     fn next(&self) -> Option<Address> {
-        Some(self.next.load(Relaxed)).filter(|&next| next != 0).map(Address)
+        ARE_SOME_REPLACED.load(Relaxed).then(|| self.runtimes())?.or_else(|| {
+            // With no runtime to be had, do not search at every call.
+            ARE_SOME_REPLACED.store(false, Relaxed);
+            None
+        })
     }
 
     /// A block, or else the operator that should be asked for one.
@@ -45,12 +64,24 @@ impl Operator {
         }
         if POOL.get().is_none() && ARE_ALL_OURS.load(Relaxed) {
             guard("operator new", [Argument::None; 2], || {
-                cpp_runtime::prepare();
+                if self.known_runtimes().is_none() {
+                    cpp_runtime::prepare();
+                }
                 Ok(PROGRAM.get().inspect(|&pool| POOL.set(pool)))
             });
         }
-        allocate_slowly("operator new", size, alignment)
-            .ok_or_else(|| cpp_runtime::operator(self.symbol))
+        allocate_slowly("operator new", size, alignment).ok_or_else(|| self.runtimes())
+    }
+
+    /// The caller of a throwing form would use a null pointer unchecked.
+    #[cold]
+    #[inline(never)]
+    fn fail_alone(&self) -> *mut c_void {
+        if !self.symbol.to_bytes().ends_with(b"nothrow_t") {
+            print(b"operator new has no memory, and no C++ runtime to throw std::bad_alloc");
+            std::process::abort();
+        }
+        std::ptr::null_mut()
     }
 }
 
@@ -62,7 +93,7 @@ macro_rules! operator {
                 Err(_) => unreachable!(),
             },
             own: || Address::of($name as *const ()),
-            next: AtomicUsize::new(0),
+            runtimes: AtomicUsize::new(0),
         };
     };
 }
@@ -94,7 +125,7 @@ macro_rules! new {
             match OPERATOR.allocate(size, $alignment) {
                 Ok(block) => block.pointer(),
                 Err(Some(other)) => pass_on!(other, size: usize $(, $argument: $type)* => *mut c_void),
-                Err(None) => std::ptr::null_mut(),
+                Err(None) => OPERATOR.fail_alone(),
             }
         }
     };
@@ -117,7 +148,7 @@ macro_rules! delete {
             match OPERATOR.next() {
                 Some(next) => pass_on!(next, block: *mut c_void $(, $argument: $type)* => ()),
                 None if block.is_null() => {}
-                None => free_slowly("operator delete", Address::of(block)),
+                None => delete_slowly(block),
             }
         }
     };
@@ -175,16 +206,30 @@ fn sweep(size: usize, alignment: usize) -> Option<Address> {
     pool.fast_bin(size)?.take_or_sweep()
 }
 
+fn note_runtimes(find: impl Fn(&CStr) -> Option<Address>) {
+    for operator in OPERATORS {
+        find(operator.symbol).inspect(|address| operator.runtimes.store(address.0, Relaxed));
+    }
+}
+
 /// Only the program and earlier preloads can come before this library, so the answer stands.
 pub fn look_for_replacements() {
     let is_ours = |operator: &&Operator| {
         cpp_runtime::first_definition(operator.symbol) == Some((operator.own)())
     };
-    if OPERATORS.iter().all(is_ours) {
-        return ARE_ALL_OURS.store(true, Relaxed);
+    let answer = if OPERATORS.iter().all(is_ours) { &ARE_ALL_OURS } else { &ARE_SOME_REPLACED };
+    answer.store(true, Relaxed);
+}
+
+/// Now, since a failing `operator new` may have no memory to search with, or hold a lock that a
+/// `dlopen` is waiting for.
+pub fn look_for_runtime() {
+    if cpp_runtime::is_loaded() {
+        note_runtimes(cpp_runtime::next_definition);
     }
-    for operator in OPERATORS {
-        let next = cpp_runtime::next_definition(operator.symbol);
-        operator.next.store(next.map_or(0, |next| next.0), Relaxed);
-    }
+}
+
+#[inline(never)]
+extern "C" fn delete_slowly(block: *mut c_void) {
+    free_slowly("operator delete", Address::of(block));
 }

@@ -3,10 +3,12 @@
 use crate::base::{Escaped, Text};
 use crate::environ;
 use crate::provider::os::{self, Pages};
+use crate::sys::memory;
 use crate::sys::numa::{MAX_NODES, Nodes, Policy};
 use crate::sys::process::print;
 use crate::thread::environment::{read_setting, read_switch, switch};
 use std::ffi::CStr;
+use std::fmt::Display;
 
 const NUMA: &CStr = c"POOL_MALLOC_NUMA";
 const HUGE_PAGES: &CStr = c"POOL_MALLOC_HUGE_PAGES";
@@ -38,8 +40,9 @@ impl Settings {
         Self {
             placement: read_setting(NUMA, numa, numa_choice).and_then(placement),
             pages: read_setting(HUGE_PAGES, "auto, always or never", pages)
+                .filter(|&pages| pages != Pages::Transparent || has_huge_pages())
                 .unwrap_or(Pages::Automatic),
-            limit: read_setting(LIMIT, "a size such as 512M or 1.5G", size)
+            limit: read_setting(LIMIT, "a size such as 512M or 1.5G", limit)
                 .filter(|&limit| limit > 0),
             prints_stats: read_switch(STATS).unwrap_or(false),
             prints_errors: read_switch(c"POOL_PRINT_ERRORS").unwrap_or(false),
@@ -75,7 +78,23 @@ fn pages(text: &str) -> Option<Pages> {
         .or_else(|| switch(text).map(|is_on| if is_on { Transparent } else { Small }))
 }
 
-/// A number of bytes, or of K, M, G or T, each 1024 of the last, with or without `B` or `iB`.
+/// Without them, `always` would fail every allocation.
+fn has_huge_pages() -> bool {
+    let page = memory::page_size();
+    let Ok(probe) = memory::map(page) else { return true };
+    let advised = memory::set_huge_pages(probe, page, true);
+    // SAFETY: mapped above, and never used.
+    let _ = unsafe { memory::unmap(probe, page) };
+    advised.inspect_err(|error| cannot_follow(HUGE_PAGES, error)).is_ok()
+}
+
+/// 0 is none. Less than a page holds no block, so its unit must have been forgotten.
+fn limit(text: &str) -> Option<usize> {
+    one_of(text, &[("unlimited", 0), ("none", 0), ("off", 0)])
+        .or_else(|| size(text).filter(|&size| size == 0 || size >= memory::page_size()))
+}
+
+/// A number of bytes, or of K, M, G or T, each 1024 of the last, with or without `B`, `i` or `iB`.
 fn size(text: &str) -> Option<usize> {
     let unit = text.trim_start_matches(|next: char| next.is_ascii_digit() || next == '.');
     let number: f64 = text[..text.len() - unit.len()].parse().ok()?;
@@ -86,7 +105,7 @@ fn size(text: &str) -> Option<usize> {
         None => (0, unit.trim_start()),
     };
     let ends_well =
-        rest.is_empty() || power > 0 && one_of(rest, &[("B", ()), ("iB", ())]).is_some();
+        rest.is_empty() || power > 0 && one_of(rest, &[("B", ()), ("i", ()), ("iB", ())]).is_some();
     // "1.500" could be a thousand and a half.
     let is_whole = power > 0 || !text.contains('.');
     (ends_well && is_whole).then(|| (number * (1u64 << (10 * power)) as f64).ceil() as usize)
@@ -121,9 +140,11 @@ fn nodes(list: &str) -> Option<Nodes> {
 
 fn placement((policy, nodes): (Policy, Nodes)) -> Option<(Policy, Nodes)> {
     os::placement(policy, nodes.iter())
-        .inspect_err(|error| {
-            let (name, cause) = (Escaped(NUMA.to_bytes()), &error.message);
-            print(Text::<512>::format(format_args!("{name} cannot be followed: {cause}")).bytes());
-        })
+        .inspect_err(|error| cannot_follow(NUMA, &error.message))
         .ok()
+}
+
+fn cannot_follow(name: &CStr, cause: impl Display) {
+    let name = Escaped(name.to_bytes());
+    print(Text::<512>::format(format_args!("{name} cannot be followed: {cause}")).bytes());
 }

@@ -8,12 +8,13 @@ use crate::pool::Stats;
 use crate::sys::file::Fd;
 use crate::sys::process;
 use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::resource::{Resource, getrlimit};
 use once_cell::sync::OnceCell;
 use std::ffi::{CStr, c_char, c_int};
 
 const STDERR: Fd = Fd(libc::STDERR_FILENO);
 /// Out of the way of a program that counts on the numbers of its descriptors.
-const SPARE_STDERR_FROM: c_int = 999;
+const SPARE_STDERR_FROM: u64 = 999;
 
 /// A copy of stderr, which many programs close as they exit, and the file that it was.
 static SPARE_STDERR: OnceCell<(Fd, [u64; 2])> = OnceCell::new();
@@ -113,7 +114,9 @@ fn spare_stderr() -> Option<Fd> {
 }
 
 pub fn keep_stderr() {
-    let copy = fcntl(STDERR, FcntlArg::F_DUPFD_CLOEXEC(SPARE_STDERR_FROM)).ok().map(Fd);
+    let last = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(limit, _)| limit.max(4) - 1);
+    let from = SPARE_STDERR_FROM.min(last) as c_int;
+    let copy = fcntl(STDERR, FcntlArg::F_DUPFD_CLOEXEC(from)).ok().map(Fd);
     if let Some(spare) = copy.zip(identity_of(STDERR)) {
         SPARE_STDERR.get_or_init(|| spare);
     }

@@ -44,7 +44,7 @@ unsafe fn each_pool_lock(visit: impl Fn(&RawLock)) {
     }
 }
 
-extern "C" fn before() {
+pub extern "C" fn before() {
     let [symbols, atlas, threads, providers, heap, handler] = global_locks();
     // SAFETY: each list's lock is taken before the list is walked.
     unsafe {
@@ -56,7 +56,7 @@ extern "C" fn before() {
     }
 }
 
-extern "C" fn in_parent() {
+pub extern "C" fn in_parent() {
     // SAFETY: `before` took every one of these, and each list is walked before its lock is released.
     unsafe {
         registry::each_source_lock(|lock| lock.release());
@@ -65,7 +65,7 @@ extern "C" fn in_parent() {
     }
 }
 
-extern "C" fn in_child() {
+pub extern "C" fn in_child() {
     // SAFETY: `before` took every lock, and this is the only thread.
     unsafe {
         registry::disown_shared();

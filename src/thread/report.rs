@@ -143,6 +143,6 @@ fn call_handler(failure: &Failure) {
 }
 
 #[inline(never)]
-fn print_message(failure: &Failure) {
+pub fn print_message(failure: &Failure) {
     print(Text::<1024>::format(failure).bytes());
 }
