@@ -74,7 +74,7 @@ impl Trace {
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let _uncancellable = process::Uncancellable::new();
-        let can_resolve = !self.is_empty() && memory::has_room_for(ROOM_TO_RESOLVE);
+        let can_resolve = !self.is_empty() && has_room_to_resolve();
         for (number, &address) in self.return_addresses[..self.len as usize].iter().enumerate() {
             if number > 0 && number == self.foreign as usize {
                 f.write_str("\n  That was the loader thread. The call that waited for it:")?;
@@ -87,6 +87,16 @@ impl fmt::Display for Trace {
         }
         Ok(())
     }
+}
+
+/// Asks malloc as well as the kernel, since a malloc can have a limit of its own.
+fn has_room_to_resolve() -> bool {
+    let mut probe = Vec::<u8>::new();
+    let has_room =
+        memory::has_room_for(ROOM_TO_RESOLVE) && probe.try_reserve_exact(ROOM_TO_RESOLVE).is_ok();
+    // An allocation that nothing uses would be optimized away.
+    std::hint::black_box(probe);
+    has_room
 }
 
 /// Writes the function at `address` and those inlined there. Returns whether any is known.
