@@ -1,5 +1,6 @@
 // A pipeline exists whole or not at all, and leaves nothing behind.
 #include <signal.h>
+#include <sys/wait.h>
 
 #include "support/composed.h"
 #include "support/pipelines.h"
@@ -224,6 +225,27 @@ TEST(the_child_of_a_fork_is_refused_and_the_parent_goes_on) {
     run_passes(pipeline, chain, 1);
     CHECK_OK(pipeline_destroy(pipeline));
   }
+}
+
+static pool_result_t fork_in_first_stage(void *child, stage_t stage, const pipeline_data_t *inputs,
+                                         size_t count, pipeline_step_t *step,
+                                         pool_native_error_t *error) {
+  (void)stage, (void)inputs, (void)count, (void)step, (void)error;
+  if (*(pid_t *)child < 0) *(pid_t *)child = fork();
+  return POOL_SUCCESS;
+}
+
+TEST(a_fork_in_a_stage_callback_ends_the_pass_in_the_child_alone) {
+  chain = write_chain(3, 10 * KIB);
+  pipeline_t *pipeline = new_pipeline(chain->list, .slots = 1);
+  pid_t child = -1;
+  pool_result_t result = pipeline_execute(pipeline, fork_in_first_stage, &child, NULL, 0, NULL, NULL);
+  if (child == 0) _exit(result != POOL_ERROR_INVALID_STATE);
+  CHECK_OK(result);
+  int status;
+  CHECK_EQ(waitpid(child, &status, 0), child);
+  CHECK_EQ(status, 0);
+  run_passes(pipeline, chain, 1);
 }
 
 static void *live_with_a_cancel_pending(void *has_finished) {

@@ -86,7 +86,9 @@ struct Pass<'a>(&'a Pipeline);
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        self.0.board.end_pass();
+        if self.0.check_not_inherited().is_ok() {
+            self.0.board.end_pass();
+        }
     }
 }
 
@@ -123,6 +125,8 @@ impl Pipeline {
                 bank: Mutex::new(written),
             })
             .map_err(|native| Setback::at(index, callback_failure(stage, &native)))?;
+            // The callback may have forked.
+            self.check_not_inherited()?;
             self.board.release(Mover::Executor, index).map_err(|refusal| self.explain(refusal))?;
             std::mem::swap(&mut written, &mut read);
         }
