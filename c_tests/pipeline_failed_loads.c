@@ -238,6 +238,15 @@ TEST(links_modes_deleting_and_renaming_over_a_file_do_no_harm) {
   }
 }
 
+// It changes only the change time, as does a write that hides its traces.
+TEST(moving_a_file_is_harmless_only_to_stages_that_have_been_loaded) {
+  FOR_EACH(passes, 0, 1) {
+    pause_after(passes);
+    CHECK_EQ(rename("1.tvn", "moved"), 0);
+    passes ? check_is_harmless() : check_is_stale();
+  }
+}
+
 TEST(a_new_mode_does_not_hide_a_write) {
   FOR_EACH(passes, 0, 1) {
     pause_after(passes);
