@@ -6,7 +6,7 @@ use crate::{cpp_runtime, statistics};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
-/// glibc's `__libc_single_threaded`, or null before 2.32. Written while the library is loaded.
+/// glibc's `__libc_single_threaded`. Written while the library is loaded.
 static IS_ONLY_THREAD: AtomicPtr<AtomicU8> = AtomicPtr::new(std::ptr::null_mut());
 /// Of the fork in progress. Threads that fork at once all write the same.
 static HAS_LOCKED: AtomicBool = AtomicBool::new(false);

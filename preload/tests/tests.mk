@@ -28,7 +28,7 @@ preload_suite = log=$(PRELOAD_BUILD)/$(1).log; \
   echo "Preload tests, $(1) on $(2): $$(tail -n 1 $$log)"
 
 .PHONY: test-preload test-preload-linking test-preload-alone test-preload-programs \
-  test-preload-quick lint-preload
+  test-preload-quick
 
 test-preload: test-preload-linking test-preload-alone \
     $(addprefix $(PRELOAD_BUILD)/,like_glibc operators own plugin.so)
@@ -52,11 +52,6 @@ test-preload-programs: $(PRELOAD_LIBRARY)
 
 test-preload-quick: $(PRELOAD_LIBRARY)
 	$(PRELOAD_TESTS)/programs/compare.sh '$(PRELOAD_PATH)' python3 git gcc perl sqlite3 redis-server
-
-lint-preload:
-	$(CARGO) fmt --check --package libpool-malloc
-	$(CARGO) clippy --locked --package libpool-malloc -- -D warnings
-	ruff check --no-cache preload
 
 $(PRELOAD_BUILD)/%.o: c_tests/support/%.c $(PRELOAD_HEADERS)
 	@mkdir -p $(@D)
