@@ -44,6 +44,7 @@ fn layout(include: &str, lib: &str) -> BTreeSet<String> {
         format!("{lib}/libpool.so.1 -> libpool.so.1.{VERSION}"),
         format!("755 {lib}/libpool.so.1.{VERSION}"),
         format!("644 {lib}/libpool.a"),
+        format!("755 {lib}/libpool_malloc.so"),
         format!("644 {lib}/pkgconfig/pool.pc"),
         format!("644 {lib}/cmake/pool/pool-config.cmake"),
         format!("644 {lib}/cmake/pool/pool-config-version.cmake"),
