@@ -61,6 +61,7 @@ impl ModelFile {
             }
             _ => failed(error),
         })?;
+        descriptor.advise_sequential();
         clock::outlast_timestamp(status.st_ctime, status.st_ctime_nsec);
         let block = if is_direct { memory::page_size() } else { 1 };
         Ok(Self {

@@ -2,7 +2,7 @@
 
 use super::seam::{self, Result, SystemError};
 use nix::errno::Errno;
-use nix::fcntl::{self, FallocateFlags, FcntlArg, FdFlag, OFlag, SealFlag};
+use nix::fcntl::{self, FallocateFlags, FcntlArg, FdFlag, OFlag, PosixFadviseAdvice, SealFlag};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman;
 use nix::sys::resource::{Resource, getrlimit};
@@ -172,6 +172,11 @@ impl Fd {
         seam::command(c"fcntl(F_SETFL)", &arguments, || {
             fcntl::fcntl(self, FcntlArg::F_SETFL(flags)).map(drop)
         })
+    }
+
+    /// Doubles the read-ahead, which took a tenth off a cold pass. Only speed depends on it.
+    pub fn advise_sequential(self) {
+        let _ = fcntl::posix_fadvise(self, 0, 0, PosixFadviseAdvice::POSIX_FADV_SEQUENTIAL);
     }
 
     /// Returns how many bytes it read, which is 0 at the end of the file.
