@@ -3,7 +3,7 @@
 # It needs fio, and the example's model. For tuning:
 #   make bench-pipeline PIPELINE_ROWS="overlap loading memory example" PIPELINE_ROUNDS=3
 
-PIPELINE_ROUNDS ?= 9
+PIPELINE_ROUNDS ?= 21
 
 PIPELINE_BENCH := $(BENCH_BUILD)/pipeline
 PIPELINE_TOOLS := pass page_cache
