@@ -41,7 +41,7 @@ impl Operator {
 
     fn runtimes(&self) -> Option<Address> {
         self.known_runtimes().or_else(|| {
-            cpp_runtime::search().map(note_runtimes);
+            note_runtimes(cpp_runtime::search()?);
             self.known_runtimes()
         })
     }

@@ -139,9 +139,7 @@ fn nodes(list: &str) -> Option<Nodes> {
 }
 
 fn placement((policy, nodes): (Policy, Nodes)) -> Option<(Policy, Nodes)> {
-    os::placement(policy, nodes.iter())
-        .inspect_err(|error| cannot_follow(NUMA, &error.message))
-        .ok()
+    os::placement(policy, nodes.iter()).inspect_err(|error| cannot_follow(NUMA, error.message)).ok()
 }
 
 fn cannot_follow(name: &CStr, cause: impl Display) {
