@@ -69,6 +69,7 @@ clean:
 	rm -rf target
 
 include examples/examples.mk
+include preload/preload.mk
 include bench/bench.mk
 include c_tests/vm/vm.mk
 include examples/llm/llm.mk
@@ -77,7 +78,6 @@ include bench/pipeline/pipeline.mk
 include bench/pmr/pmr.mk
 include fuzz/fuzz.mk
 include c_tests/cpp/cpp.mk
-include preload/preload.mk
 include pytorch/pytorch.mk
 include c_tests/gpu/gpu.mk
 include c_tests/soak/soak.mk

@@ -1,29 +1,34 @@
-# make bench           times libpool beside its peers, then runs bench-figures, bench-pmr and
-#                      bench-pipeline
+# make bench           times libpool beside its peers and draws docs/speed.svg, then runs
+#                      bench-figures, bench-pmr and bench-pipeline
 # make bench-figures   libpool's own targets for memory use, copying and the cost of a failure
 #
-# For tuning: make bench ROWS="pair churn" PEERS=mimalloc ROUNDS=3 (ROWS leaves those three out)
+# For tuning: make bench ROWS="pair churn" PEERS=mimalloc ROUNDS=3 (ROWS leaves the rest out)
+#             make bench ROWS="hard preload" MALLOCS=mimalloc   (whole tables)
 #             make bench ROWS="shared-churn nested open open-no-fd"   (the providers' table)
 #             make bench PEERS=mimalloc-theap   (an extra peer: mimalloc's thread-bound handles)
 #             make bench-figures FIGURES="vector failure"
 #             perf record $(BUILD)/bench/libpool churn 10   (ten times the work; --list names rows)
 #
-# Include this file after examples/examples.mk, which builds SQLite and Lua.
+# Include this file after examples/examples.mk, which builds SQLite and Lua, and preload/preload.mk.
 
 PYTHON ?= python3
-PEERS ?= mimalloc jemalloc umf-scalable umf-disjoint
-ROUNDS ?= 8
+PEERS ?= mimalloc mimalloc-stock jemalloc umf-scalable umf-disjoint
+MALLOCS ?= mimalloc snmalloc jemalloc tcmalloc glibc
+ROUNDS ?= 12
 
 include bench/sources/sources.mk
 
 libpool_LIBS = $(POOL_LIBS)
 libpool_LIBRARY = $(LIBRARY)
+libpool_PRELOAD = $(PRELOAD_LIBRARY)
 
 # The part of a name before a dash picks the adapter and the library; the rest is a variant.
-ALLOCATORS := libpool libpool-shared mimalloc mimalloc-theap jemalloc \
-  umf-scalable umf-disjoint umf-shared
+ALLOCATORS := libpool libpool-shared mimalloc mimalloc-stock mimalloc-theap jemalloc \
+  umf-scalable umf-disjoint umf-shared malloc
 family = $(firstword $(subst -, ,$(1)))
 pinned_version = $(shell sed -n 's/^$(1)==//p' bench/sources/requirements.txt)
+malloc_CFLAGS := -fno-builtin-malloc -fno-builtin-free
+mimalloc-stock_VARIANT := -DUSE_DEFAULTS
 mimalloc-theap_VARIANT := -DUSE_THEAP
 umf-scalable_VARIANT = -DPACKAGE_VERSIONS='"$(call pinned_version,umf) with TBB $(call pinned_version,tbb)"'
 umf-disjoint_VARIANT = -DPACKAGE_VERSIONS='"$(call pinned_version,umf)"' -DUSE_DISJOINT
@@ -36,6 +41,7 @@ nested_NEEDS := mimalloc
 open_NEEDS := libpool-shared umf-shared
 open-no-fd_NEEDS := $(open_NEEDS)
 ROWS_NEED := $(foreach row,$(or $(ROWS),shared-churn nested open),$($(row)_NEEDS))
+PRELOADED := $(if $(ROWS),$(if $(filter preload malloc-%,$(ROWS)),libpool $(MALLOCS)),libpool $(MALLOCS))
 
 BENCH_BUILD := $(BUILD)/bench
 BENCH_CFLAGS = $(POOL_CFLAGS) -std=gnu11 -O2 -g -pthread -iquote bench
@@ -67,8 +73,11 @@ $(BENCH_BUILD)/figures: $(wildcard bench/figures/*) $(BENCH_SHARED) $(LIBRARY)
 
 .PHONY: bench bench-figures lint-bench $(ALLOCATORS:%=lint-bench-%)
 
-bench: $(addprefix $(BENCH_BUILD)/,libpool $(PEERS) $(ROWS_NEED) figures)
-	@$(PYTHON) -B bench/driver $(BENCH_BUILD) --rounds $(ROUNDS) --peers $(PEERS) --rows $(ROWS)
+bench: $(addprefix $(BENCH_BUILD)/,libpool $(PEERS) $(ROWS_NEED) malloc) \
+    $(foreach name,$(PRELOADED),$($(name)_PRELOAD))
+	@$(PYTHON) -B bench/driver $(BENCH_BUILD) --rounds $(ROUNDS) --peers $(PEERS) \
+	  --mallocs $(foreach name,$(PRELOADED),$(name)=$($(name)_PRELOAD)) \
+	  $(if $(ROWS),--rows $(ROWS),--chart docs/speed.svg)
 	$(if $(ROWS),,@for more in figures pmr pipeline; do \
 	  echo && $(MAKE) --silent --no-print-directory bench-$$more || exit; done)
 

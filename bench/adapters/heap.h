@@ -39,6 +39,16 @@ static inline heap_t heap_create_nested(void) { return heap_create(HEAP_SHORT_LI
 static inline size_t parent_lent_bytes(void) { return 0; }
 #endif
 
+/* The host memory that a pool's own records take, or 0 if the allocator does not say. */
+#ifdef COUNTS_BOOKKEEPING
+size_t heap_bookkeeping_bytes(heap_t heap);
+#else
+static inline size_t heap_bookkeeping_bytes(heap_t heap) {
+  (void)heap;
+  return 0;
+}
+#endif
+
 /* With USE_SHARED_MEMORY, other processes can open a pool's blocks, and the adapter also defines:
  *
  *   ticket_t                                           plain bytes that name a block

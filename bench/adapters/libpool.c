@@ -38,8 +38,12 @@ heap_t heap_create_nested(void) {
   return pool;
 }
 
-size_t parent_lent_bytes(void) {
+static pool_stats_t stats_of(pool_t *pool) {
   pool_stats_t stats = {.struct_size = sizeof stats};
-  REQUIRE(pool_get_stats(parent, &stats) == POOL_SUCCESS);
-  return stats.live_bytes;
+  REQUIRE(pool_get_stats(pool, &stats) == POOL_SUCCESS);
+  return stats;
 }
+
+size_t parent_lent_bytes(void) { return stats_of(parent).live_bytes; }
+
+size_t heap_bookkeeping_bytes(heap_t heap) { return stats_of(heap).bookkeeping_bytes; }

@@ -24,6 +24,7 @@ static inline size_t heap_usable_size(heap_t heap, void *block) {
 }
 
 #define CAN_NEST
+#define COUNTS_BOOKKEEPING
 
 #ifdef USE_SHARED_MEMORY
 typedef pool_handle_t ticket_t;

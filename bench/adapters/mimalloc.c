@@ -12,8 +12,10 @@ static mi_heap_t *heap_behind(heap_t handle) { return handle; }
 
 /* Set as defaults, so that MIMALLOC_PURGE_DELAY and MIMALLOC_PAGE_FULL_RETAIN can override them. */
 void allocator_start(void) {
+#ifndef USE_DEFAULTS
   mi_option_set_default(mi_option_purge_delay, -1);      /* never purge: for the "large" row */
   mi_option_set_default(mi_option_page_full_retain, -1); /* never abandon: for the "medium" row */
+#endif
 }
 
 void allocator_print_version(void) {

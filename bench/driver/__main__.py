@@ -1,43 +1,101 @@
-"""Times libpool beside its peers and prints a Markdown table."""
+"""Times libpool beside its peers and prints Markdown tables."""
 
 import argparse
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from measure import Failure, Outcome, list_rows, measure_all, read_version
+import chart
+import preload
+import report
+from measure import (
+    SUBJECT,
+    Failure,
+    Outcome,
+    Results,
+    Row,
+    fewer,
+    list_rows,
+    measure_all,
+    read_version,
+)
 from providers import COMPARISONS, format_comparisons, measure_comparisons
-from report import SUBJECT, format_report
 
 
-def main() -> int:
+@dataclass(frozen=True)
+class Table:
+    title: str
+    format: Callable[[Results], str]
+    left_out: tuple[str, ...] = ()  # peers, by the start of their names
+    is_slow: bool = False
+    is_charted: bool = False
+
+
+STOCK = "mimalloc-stock"
+TABLES = {
+    "pool": Table("Pools", report.format_pools, (STOCK,), is_charted=True),
+    "program": Table("Programs on a pool", report.format_speeds, (STOCK,), is_charted=True),
+    "hard": Table("Hard for sweeping", report.format_speeds, (STOCK, "umf"), is_charted=True),
+    "shifting": Table("Shifting sizes", report.format_speeds, ("umf",), True, is_charted=True),
+    "scale": Table("Scale", report.format_scaling, (STOCK, "umf"), is_slow=True),
+    "latency": Table("Slow calls", report.format_latencies, ("umf", "jemalloc"), is_slow=True),
+    "preload": Table("As malloc", report.format_preloads, is_charted=True),
+}
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="driver", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a binary named for each allocator")
-    parser.add_argument("--peers", nargs="*", default=[])
-    parser.add_argument("--rows", nargs="*", default=[], help="default: all")
+    parser.add_argument("--peers", nargs="+", required=True)
+    parser.add_argument("--mallocs", nargs="*", default=[], metavar="NAME=LIBRARY")
+    parser.add_argument("--rows", nargs="*", default=[], help="rows or whole tables; default: all")
     parser.add_argument("--rounds", type=int, required=True)
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
-
-    binaries = [options.folder.resolve() / name for name in (SUBJECT, *options.peers)]
-    known = {row.name: row for row in list_rows(binaries[0]) if row.group != "provider"}
-    choices = [*known, *COMPARISONS]
+    options.known = [*list_rows(options.folder / SUBJECT), *preload.ROWS]
+    choices = [*TABLES, *(row.name for row in options.known if row.group in TABLES), *COMPARISONS]
     if unknown := [name for name in options.rows if name not in choices]:
         parser.error(f"no row {unknown[0]!r}; choose from: {' '.join(choices)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    options.rows = set(options.rows or choices)
+    return options
 
-    chosen = options.rows or choices
-    tables: list[str] = []
+
+def measure_table(table: Table, rows: list[Row], options: argparse.Namespace) -> Results:
+    rounds = fewer(options.rounds) if table.is_slow else options.rounds
+    print(f"{table.title}:\n", flush=True)
+    if rows[0] in preload.ROWS:
+        pairs = (malloc.split("=", 1) for malloc in options.mallocs)
+        libraries = {name: Path(library) for name, library in pairs}
+        return preload.measure_preloads(options.folder / "malloc", libraries, rows, rounds)
+    peers = [peer for peer in options.peers if not peer.startswith(table.left_out)]
+    return measure_all(options.folder, [SUBJECT, *(peers or options.peers)], rows, rounds)
+
+
+def main() -> int:
+    options = parse_options()
     own_outcomes: list[Outcome] = []
-    if rows := [known[name] for name in chosen if name in known]:
-        results = measure_all(binaries, rows, options.rounds)
-        versions = {binary.name: read_version(binary) for binary in binaries}
-        tables.append(format_report(results, versions, options.rounds))
-        own_outcomes += (outcomes[SUBJECT] for outcomes in results.values())
-    if names := [name for name in chosen if name in COMPARISONS]:
-        pairs = measure_comparisons(options.folder.resolve(), names, options.rounds)
-        tables.append(format_comparisons(pairs, options.rounds))
+    charted: dict[str, dict[str, float]] = {}
+    for group, table in TABLES.items():
+        rows = [row for row in options.known if row.group == group]
+        if rows := [row for row in rows if options.rows & {group, row.name}]:
+            results = measure_table(table, rows, options)
+            print(table.format(results), end="\n\n", flush=True)
+            own_outcomes += (outcomes[SUBJECT] for outcomes in results.values())
+            if table.is_charted:
+                charted[table.title] = report.speed_ratios(results, report.peers_in(results))
+    if names := [name for name in COMPARISONS if name in options.rows]:
+        pairs = measure_comparisons(options.folder, names, options.rounds)
+        print(format_comparisons(pairs, options.rounds), end="\n\n")
         own_outcomes += (own for own, _ in pairs.values())
-    print("\n\n".join(tables))
+    versions = (f"{name} {read_version(options.folder / name)}" for name in options.peers)
+    print("Time for one operation, with that run's peak resident memory. † Stopped at its time cap.")
+    print(f"Speed is {SUBJECT}'s over the fastest peer's, and memory its peak over mimalloc's.")
+    print(f"Versions: {', '.join(versions)}.")
+    if options.chart:
+        options.chart.write_text(chart.draw(charted), encoding="utf-8")
     # A peer's failure is a result; ours is a bug.
     return any(isinstance(outcome, Failure) for outcome in own_outcomes)
 

@@ -3,13 +3,16 @@
 import json
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
+SUBJECT = "libpool"
 # A slow allocator stops here by itself and is judged on the work it has done.
 TIME_CAP_SECONDS = 0.3
 # One that hangs, or is this slow to set up, is killed.
-TIMEOUT_SECONDS = 15
+TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,12 @@ class Row:
 class Timing:
     nanoseconds: float  # for each operation
     peak_bytes: int
-    operations: int
-    capped: bool
-    lent_bytes: int  # the most that a nested pool held of its parent
+    operations: int = 1
+    capped: bool = False
+    lent_bytes: int = 0  # the most that a nested pool held of its parent
+    bookkeeping: float = 0  # bytes for each live block, where that is known
+    # One call's tail and worst while the heap grows, then while it churns.
+    latencies: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -46,31 +52,48 @@ def read_version(binary: Path) -> str:
     return subprocess.check_output([binary, "--version"], text=True).strip()
 
 
-def measure_once(binary: Path, row: Row) -> Outcome:
+def run_workload(binary: Path, row: Row, environment: Mapping[str, str] | None = None) -> Timing:
     command = [str(binary), row.name, "1", str(TIME_CAP_SECONDS)]
-    try:
-        output = subprocess.check_output(command, timeout=TIMEOUT_SECONDS)
-    except subprocess.TimeoutExpired:
-        return Failure("timed out")
-    except subprocess.CalledProcessError as error:
-        print(error, file=sys.stderr)
-        return Failure("failed")
+    output = subprocess.check_output(command, timeout=TIMEOUT_SECONDS, env=environment)
     return Timing(**json.loads(output))
 
 
-def measure_all(binaries: list[Path], rows: list[Row], rounds: int) -> Results:
+def fewer(rounds: int) -> int:
+    """The rounds for a row that takes seconds."""
+    return -(-rounds // 4)
+
+
+def better(best: Timing, new: Timing) -> Timing:
+    latencies = list(map(min, best.latencies, new.latencies))
+    return replace(min(best, new, key=lambda timing: timing.nanoseconds), latencies=latencies)
+
+
+def attempt(run: Callable[[], Timing]) -> Outcome:
+    try:
+        return run()
+    except subprocess.SubprocessError as error:
+        print(error, file=sys.stderr)
+        return Failure("timed out" if isinstance(error, subprocess.TimeoutExpired) else "failed")
+
+
+def take_turns(
+    allocators: list[str], rows: list[Row], rounds: int, run: Callable[[str, Row], Timing]
+) -> Results:
     """Keeps each allocator's fastest run of each row, unless any of its runs failed."""
     results: Results = {row: {} for row in rows}
     # Rounds are the outer loop, so that a noisy spell cannot spoil every run of a row.
     for number in range(rounds):
-        print(f"round {number + 1} of {rounds}", file=sys.stderr)
-        first = number % len(binaries)
-        for row in rows:
-            for binary in binaries[first:] + binaries[:first]:
-                best = results[row].get(binary.name)
+        print(f"{rows[0].group}: round {number + 1} of {rounds}", file=sys.stderr)
+        first = number % len(allocators)
+        for row, outcomes in results.items():
+            for allocator in allocators[first:] + allocators[:first]:
+                best = outcomes.get(allocator)
                 if isinstance(best, Failure):
                     continue
-                new = measure_once(binary, row)
-                if best is None or isinstance(new, Failure) or new.nanoseconds < best.nanoseconds:
-                    results[row][binary.name] = new
+                new = attempt(partial(run, allocator, row))
+                outcomes[allocator] = better(best, new) if best and isinstance(new, Timing) else new
     return results
+
+
+def measure_all(folder: Path, allocators: list[str], rows: list[Row], rounds: int) -> Results:
+    return take_turns(allocators, rows, rounds, lambda name, row: run_workload(folder / name, row))

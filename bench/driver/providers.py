@@ -35,9 +35,9 @@ def measure_comparisons(folder: Path, names: list[str], rounds: int) -> Pairs:
     pairs: Pairs = {}
     for name in names:
         comparison = COMPARISONS[name]
-        binaries = [folder / comparison.subject, folder / comparison.rival]
-        (row,) = (row for row in list_rows(binaries[0]) if row.name == comparison.workload)
-        outcomes = measure_all(binaries, [row], rounds)[row]
+        rows = list_rows(folder / comparison.subject)
+        (row,) = (row for row in rows if row.name == comparison.workload)
+        outcomes = measure_all(folder, [comparison.subject, comparison.rival], [row], rounds)[row]
         pairs[name] = outcomes[comparison.subject], outcomes[comparison.rival]
     return pairs
 

@@ -1,10 +1,14 @@
-# The peers, each a shared library that leaves malloc alone. For every allocator NAME this gives:
+# The peers. For each one with pools, a shared library that leaves malloc alone:
 #   NAME_CFLAGS, NAME_LIBS   how to compile and link against it
 #   NAME_HEADERS             the target that provides its headers
 #   NAME_LIBRARY             the target that provides its library
+# For each malloc:
+#   NAME_PRELOAD             the library that replaces malloc and new
 
 PEER_BUILD := $(abspath $(BUILD)/peers)
 PEER_SOURCES := $(PEER_BUILD)/sources
+PEER_FLAGS := -O3 -DNDEBUG -ftls-model=initial-exec -fPIC -shared -fvisibility=hidden \
+  -fno-semantic-interposition -Wl,-Bsymbolic -pthread
 link_from = -L$(1) -Wl,-rpath,$(1)
 
 $(PEER_SOURCES).stamp: bench/sources/Cargo.lock
@@ -19,11 +23,30 @@ mimalloc_LIBS := $(call link_from,$(PEER_BUILD)) -lmimalloc
 mimalloc_HEADERS := $(PEER_SOURCES).stamp
 mimalloc_LIBRARY := $(PEER_BUILD)/libmimalloc.so
 
-$(mimalloc_LIBRARY): $(mimalloc_HEADERS)
-	$(CC) -O3 -DNDEBUG -DMI_STATS=0 -DMI_PROFILE=0 -ftls-model=initial-exec \
-	  -DMI_SHARED_LIB -DMI_SHARED_LIB_EXPORT \
-	  -fPIC -shared -fvisibility=hidden -fno-semantic-interposition -Wl,-Bsymbolic -pthread \
-	  $(mimalloc_CFLAGS) $(MIMALLOC_SOURCE)/src/static.c -o $@
+mimalloc_PRELOAD := $(PEER_BUILD)/libmimalloc-preload.so
+
+$(mimalloc_PRELOAD): OVERRIDE := -DMI_MALLOC_OVERRIDE -fno-builtin-malloc
+$(mimalloc_LIBRARY) $(mimalloc_PRELOAD): $(mimalloc_HEADERS)
+	$(CC) $(PEER_FLAGS) -DMI_STATS=0 -DMI_PROFILE=0 -DMI_SHARED_LIB -DMI_SHARED_LIB_EXPORT \
+	  $(OVERRIDE) $(mimalloc_CFLAGS) $(MIMALLOC_SOURCE)/src/static.c -o $@
+
+# ---- snmalloc
+
+SNMALLOC_SOURCE := $(PEER_SOURCES)/snmalloc-sys/upstream/src
+snmalloc_PRELOAD := $(PEER_BUILD)/libsnmalloc.so
+
+$(snmalloc_PRELOAD): $(PEER_SOURCES).stamp
+	$(CXX) $(PEER_FLAGS) -std=c++20 -mcx16 -mprfchw -fno-rtti -fno-builtin \
+	  '-DSNMALLOC_EXPORT=__attribute__((visibility("default")))' -DSNMALLOC_USE_WAIT_ON_ADDRESS=1 \
+	  -DSNMALLOC_HAS_LINUX_FUTEX_H -DSNMALLOC_PLATFORM_HAS_GETENTROPY -DMALLOC_USABLE_SIZE_QUALIFIER= \
+	  -I$(SNMALLOC_SOURCE) $(SNMALLOC_SOURCE)/snmalloc/override/new.cc \
+	  $(SNMALLOC_SOURCE)/snmalloc/override/malloc.cc -o $@
+
+# ---- The system's own
+
+jemalloc_PRELOAD = $(shell $(CC) -print-file-name=libjemalloc.so.2)
+tcmalloc_PRELOAD = $(shell $(CC) -print-file-name=libtcmalloc_minimal.so.4)
+glibc_PRELOAD = $(shell $(CC) -print-file-name=libc.so.6)
 
 # ---- jemalloc
 

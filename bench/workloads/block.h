@@ -28,12 +28,16 @@ static inline void block_check(block_t block) {
   REQUIRE(*block_head(block) == block.mark && *block_tail(block) == (uint8_t)block.mark);
 }
 
-static inline block_t block_new(heap_t heap, uint32_t size, uint32_t mark) {
-  block_t block = {.memory = heap_alloc(heap, size), .size = size, .mark = mark};
+static inline block_t block_mark(void *memory, uint32_t size, uint32_t mark) {
+  block_t block = {.memory = memory, .size = size, .mark = mark};
   REQUIRE(block.memory);
   *block_head(block) = mark;
   *block_tail(block) = (uint8_t)mark;
   return block;
+}
+
+static inline block_t block_new(heap_t heap, uint32_t size, uint32_t mark) {
+  return block_mark(heap_alloc(heap, size), size, mark);
 }
 
 /* One random draw gives both the size and the mark. */

@@ -35,8 +35,6 @@ static const char SHORT_SCRIPT[] =
     "for i = 1, 100 do words[i] = ('word %d'):format(i) end\n"
     "assert(select(2, table.concat(words, ' '):gsub('word', '')) == 100)\n";
 
-size_t peak_lent_bytes;
-
 static void *allocate(void *user, void *block, size_t old_size, size_t size) {
   (void)old_size;
   heap_t heap = *(heap_t *)user;
@@ -64,7 +62,7 @@ void run_lua(stopwatch_t *watch) {
 static void *allocate_and_watch_parent(void *user, void *block, size_t old_size, size_t size) {
   void *result = allocate(user, block, old_size, size);
   size_t lent = parent_lent_bytes();
-  if (lent > peak_lent_bytes) peak_lent_bytes = lent;
+  if (lent > extras.lent_bytes) extras.lent_bytes = lent;
   return result;
 }
 

@@ -11,32 +11,61 @@
 
 typedef struct {
   const char *name;
-  const char *group; /* only "pool" rows count in the summary */
+  const char *group; /* the table that it is in */
   const char *title;
-  void (*run)(stopwatch_t *watch);
   uint64_t operations; /* about a tenth of a second for a fast allocator */
+  /* Either the first, or the second with its number. */
+  void (*run)(stopwatch_t *watch);
+  void (*run_with)(stopwatch_t *watch, uint32_t number);
+  uint32_t number;
 } row_t;
 
+#define WITH(function, value) .run_with = function, .number = value
+
 static const row_t ROWS[] = {
-    {"pair", "pool", "one 64 B malloc/free pair", run_pair, 10000000},
-    {"churn", "pool", "random churn, 8 B to 1 KiB", run_churn, 5000000},
-    {"threads", "pool", "the same on two threads", run_churn_on_threads, 8000000},
-    {"pools", "pool", "the same over 8 pools", run_churn_over_pools, 2000000},
-    {"medium", "pool", "churn, 1 to 128 KiB", run_churn_medium, 500000},
-    {"batch", "pool", "allocate 100,000, free all", run_batch, 2000000},
-    {"crowded", "pool", "churn among 2 million live blocks", run_churn_crowded, 300000},
-    {"handoff", "pool", "producer to consumer", run_handoff, 2000000},
-    {"lifecycle", "pool", "create, 200 blocks, destroy", run_lifecycle, 4000},
-    {"large", "pool", "256 KiB to 32 MiB buffers", run_churn_large, 100000},
-    {"vectors", "pool", "growing vectors", run_vectors, 250000},
-    {"sqlite", "program", "SQLite", run_sqlite, 4},
-    {"lua", "program", "Lua", run_lua, 4},
-    {"nested", "provider", "create, one Lua state, destroy", run_nested, 1000},
+    {"pair", "pool", "one 64 B malloc/free pair", 10000000, .run = run_pair},
+    {"churn", "pool", "random churn, 8 B to 1 KiB", 5000000, .run = run_churn},
+    {"threads", "pool", "the same on two threads", 8000000, WITH(run_churn_on_threads, 2)},
+    {"pools", "pool", "the same over 8 pools", 2000000, .run = run_churn_over_pools},
+    {"medium", "pool", "churn, 1 to 128 KiB", 500000, .run = run_churn_medium},
+    {"batch", "pool", "allocate 100,000, free all", 2000000, .run = run_batch},
+    {"crowded", "pool", "churn among 2 million live blocks", 300000, .run = run_churn_crowded},
+    {"handoff", "pool", "producer to consumer", 2000000, .run = run_handoff},
+    {"lifecycle", "pool", "create, 200 blocks, destroy", 4000, .run = run_lifecycle},
+    {"large", "pool", "256 KiB to 32 MiB buffers", 100000, .run = run_churn_large},
+    {"vectors", "pool", "growing vectors", 250000, .run = run_vectors},
+    {"sqlite", "program", "SQLite", 4, .run = run_sqlite},
+    {"lua", "program", "Lua", 4, .run = run_lua},
+
+    {"scattered", "hard", "a full heap, 1 block in 64 freed", 800000, WITH(run_holes, 64)},
+    {"sparse", "hard", "the same, one free for every slab", 400000, WITH(run_holes, 1024)},
+    {"lifo", "hard", "scratch buffers, written whole", 1000000, .run = run_lifo},
+    {"neighbours", "hard", "two threads free alternate blocks", 2000000, .run = run_neighbours},
+    {"crowd", "hard", "churn on 64 threads", 8000000, WITH(run_churn_on_threads, 64)},
+    {"collisions", "hard", "churn 16 GiB from another pool", 5000000, .run = run_collisions},
+    {"server", "hard", "blocks that outlive their threads", 8000000, .run = run_server},
+
+    {"phases-4", "shifting", "sizes that shift, on 4 threads", 1, WITH(run_phases, 4)},
+    {"phases-16", "shifting", "on 16", 1, WITH(run_phases, 16)},
+    {"phases-64", "shifting", "on 64", 1, WITH(run_phases, 64)},
+
+    {"blocks-1m", "scale", "1 million blocks", 300000, WITH(run_churn_among, 1000000)},
+    {"blocks-10m", "scale", "10 million", 300000, WITH(run_churn_among, 10000000)},
+    {"pools-20", "scale", "20 pools", 1000000, WITH(run_churn_over, 20)},
+    {"pools-200", "scale", "200", 500000, WITH(run_churn_over, 200)},
+    {"threads-20", "scale", "20 threads", 8000000, WITH(run_churn_on_threads, 20)},
+    {"threads-200", "scale", "200", 8000000, WITH(run_churn_on_threads, 200)},
+
+    {"latency", "latency", "10 million live blocks", 3000000, WITH(run_latency, 10000000)},
+
+    {"nested", "provider", "create, one Lua state, destroy", 1000, .run = run_nested},
 #ifdef USE_SHARED_MEMORY
-    {"open", "provider", "open and close a block", run_open, 300000},
-    {"open-no-fd", "provider", "the same with fd -1", run_open_without_descriptor, 1000000},
+    {"open", "provider", "open and close a block", 300000, .run = run_open},
+    {"open-no-fd", "provider", "the same with fd -1", 1000000, .run = run_open_without_descriptor},
 #endif
 };
+
+extras_t extras;
 
 static void list_rows(void) {
   for (const row_t *row = ROWS; row < ROWS + COUNT_OF(ROWS); row++)
@@ -54,12 +83,15 @@ static void measure(const row_t *row, double scale, double time_cap) {
   stopwatch_t watch = {.planned = (uint64_t)ceil((double)row->operations * scale),
                        .time_cap = time_cap};
   allocator_start();
-  row->run(&watch);
+  if (row->run) row->run(&watch);
+  else row->run_with(&watch, row->number);
   uint64_t done = watch.done;
   printf("{\"nanoseconds\": %.3f, \"peak_bytes\": %zu, \"operations\": %" PRIu64
-         ", \"capped\": %s, \"lent_bytes\": %zu}\n",
+         ", \"capped\": %s, \"lent_bytes\": %zu, \"bookkeeping\": %.3f"
+         ", \"latencies\": [%.0f, %.0f, %.0f, %.0f]}\n",
          watch.elapsed * 1e9 / (double)done, peak_resident_bytes(), done,
-         done < watch.planned ? "true" : "false", peak_lent_bytes);
+         done < watch.planned ? "true" : "false", extras.lent_bytes, extras.bookkeeping,
+         extras.growing.tail, extras.growing.worst, extras.churning.tail, extras.churning.worst);
 }
 
 int main(int argc, char **argv) {

@@ -1,0 +1,36 @@
+/* Churn in a pool whose addresses are 16 GiB from those of another, full pool. That is where
+ * libpool's front table wraps round. */
+#include <sys/mman.h>
+
+#include "workloads/churn.h"
+#include "workloads/workloads.h"
+
+static const shape_t EARLIER = {.live = 1 << 18, .sizes = {KIB, KIB}, .pools = 1};
+static const size_t WRAP = 16 * GIB;
+
+/* The kernel takes the highest gap that fits, so the next large mapping goes just below these. */
+static void reserve_down_to(uintptr_t lowest) {
+  void *last;
+  do {
+    last = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    REQUIRE(last != MAP_FAILED);
+  } while ((uintptr_t)last > lowest);
+}
+
+void run_collisions(stopwatch_t *watch) {
+  heap_t earlier = heap_create(HEAP_LONG_LIVED);
+  random_t random = {1};
+  block_t *kept = fill(EARLIER, &earlier, &random);
+  reserve_down_to((uintptr_t)kept[EARLIER.live / 2].memory - WRAP);
+
+  heap_t heap = heap_create(HEAP_LONG_LIVED);
+  block_t *blocks = fill(SMALL, &heap, &random);
+  stopwatch_start(watch);
+  churn(SMALL, &heap, blocks, random, watch);
+  stopwatch_stop(watch);
+
+  drain(SMALL, &heap, blocks);
+  heap_destroy(heap);
+  drain(EARLIER, &earlier, kept);
+  heap_destroy(earlier);
+}
