@@ -8,13 +8,14 @@
 static const shape_t EARLIER = {.live = 1 << 18, .sizes = {KIB, KIB}, .pools = 1};
 static const size_t WRAP = 16 * GIB;
 
-/* The kernel takes the highest gap that fits, so the next large mapping goes just below these. */
+/* The kernel takes the highest gap that fits, so the next large mapping goes just below these. An
+ * allocator that picks its own addresses may be terabytes further down, and is not followed. */
 static void reserve_down_to(uintptr_t lowest) {
-  void *last;
-  do {
-    last = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  for (size_t reserved = 0; reserved < 2 * WRAP; reserved += MIB) {
+    void *last = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     REQUIRE(last != MAP_FAILED);
-  } while ((uintptr_t)last > lowest);
+    if ((uintptr_t)last <= lowest) return;
+  }
 }
 
 void run_collisions(stopwatch_t *watch) {
