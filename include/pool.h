@@ -32,6 +32,13 @@
 #define POOL_VERSION_PATCH 0
 #define POOL_VERSION "0.1.0"
 
+// Marks the calls that are so short that a jump through the PLT would show.
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 6
+#define POOL_NO_PLT __attribute__((__noplt__))
+#else
+#define POOL_NO_PLT
+#endif
+
 // For callbacks: the CPU can read and write the memory. Without this, libpool never does.
 #define PROVIDER_FLAG_HOST_ACCESSIBLE 1
 
@@ -939,21 +946,21 @@ pool_result_t pool_get_metadata_provider(const struct pool_t *pool, struct provi
 
 // Allocates size bytes, aligned to 16 or to the provider's min_alignment. A size of 0 gives a block
 // of its own. On failure, returns NULL and sets errno.
-void *pool_malloc(struct pool_t *pool, size_t size);
+POOL_NO_PLT void *pool_malloc(struct pool_t *pool, size_t size);
 
 // Allocates count * size bytes of zeros. On memory that is not host-accessible it needs the
 // provider's fill, and is NOT_SUPPORTED without.
-void *pool_calloc(struct pool_t *pool, size_t count, size_t size);
+POOL_NO_PLT void *pool_calloc(struct pool_t *pool, size_t count, size_t size);
 
 // As pool_malloc, aligned to a power of two. size need not be a multiple of it.
-void *pool_aligned_malloc(struct pool_t *pool, size_t size, size_t alignment);
+POOL_NO_PLT void *pool_aligned_malloc(struct pool_t *pool, size_t size, size_t alignment);
 
 // Resizes a block, keeping its contents. A NULL ptr is pool_malloc. A size of 0 leaves a live
 // block. Shrinking never fails, and on any failure the old block stands.
 //
 // A block that moves has the pool's ordinary alignment. Moving memory that is not host-accessible
 // needs the provider's copy, and is NOT_SUPPORTED without. pool may be NULL as for pool_free.
-void *pool_realloc(struct pool_t *pool, void *ptr, size_t size);
+POOL_NO_PLT void *pool_realloc(struct pool_t *pool, void *ptr, size_t size);
 
 // Frees a block, on any thread. A NULL ptr succeeds, and errno is left alone. A pointer that is
 // not the start of a live block of pool is refused, and nothing changes.
@@ -962,7 +969,7 @@ void *pool_realloc(struct pool_t *pool, void *ptr, size_t size);
 //
 // If the free gives memory back and the provider fails, that is the result, and the block is gone
 // all the same.
-pool_result_t pool_free(struct pool_t *pool, void *ptr);
+POOL_NO_PLT pool_result_t pool_free(struct pool_t *pool, void *ptr);
 
 // How many bytes of a block may be used, which is at least what was asked for. ptr must be the
 // start of a live block. pool may be NULL as for pool_free.

@@ -7,7 +7,7 @@ use crate::boundary::guard;
 use crate::error::Argument::{self, Pointer, Size};
 use crate::error::{Error, Result, is_alignment};
 use crate::heaps::{self, PROGRAM};
-use crate::pool::{Bin, Pool, free_fast};
+use crate::pool::{Bin, Pool, free_fast, free_overflowed};
 use crate::sys::{memory, tls};
 use nix::errno::Errno;
 use std::ffi::{CStr, c_int, c_void};
@@ -91,7 +91,14 @@ fn allocate(size: usize) -> *mut c_void {
 
 #[inline(never)]
 extern "C" fn malloc_by_sweeping(size: usize, bin: &Bin) -> *mut c_void {
-    bin.sweep_and_take().map_or_else(|| malloc_slowly(size), Address::pointer)
+    bin.sweep_and_take().map_or_else(|| malloc_after_miss(size), Address::pointer)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn malloc_after_miss(size: usize) -> *mut c_void {
+    let block = PROGRAM.get().and_then(|pool| pool.allocate_on_late_thread(size));
+    block.map_or_else(|| malloc_slowly(size), Address::pointer)
 }
 
 #[cold]
@@ -185,14 +192,14 @@ extern "C" fn realloc_slowly(block: *mut c_void, size: usize) -> *mut c_void {
 #[inline(always)]
 fn release(block: *mut c_void) {
     if !free_fast(PROGRAM.as_ptr(), Address::of(block)) {
-        free_unless_null(block);
+        free_after_miss(block);
     }
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn free_unless_null(block: *mut c_void) {
-    if !block.is_null() {
+extern "C" fn free_after_miss(block: *mut c_void) {
+    if !block.is_null() && !free_overflowed(PROGRAM.as_ptr(), Address::of(block)) {
         free_non_null(block);
     }
 }

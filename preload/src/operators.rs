@@ -13,7 +13,7 @@ use crate::cpp_runtime;
 use crate::error::{Argument, is_alignment};
 use crate::heaps::{PROGRAM, Published};
 use crate::malloc::{allocate_slowly, free_slowly};
-use crate::pool::free_fast;
+use crate::pool::{free_fast, free_overflowed};
 use crate::sys::process::print;
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -147,7 +147,7 @@ macro_rules! delete {
         extern "C" fn slowly(block: *mut c_void, $($argument: $type),*) {
             match OPERATOR.next() {
                 Some(next) => pass_on!(next, block: *mut c_void $(, $argument: $type)* => ()),
-                None if block.is_null() => {}
+                None if block.is_null() || free_overflowed(POOL.as_ptr(), Address::of(block)) => {}
                 None => delete_slowly(block),
             }
         }
@@ -203,7 +203,7 @@ fn take(size: usize, alignment: usize) -> Option<Address> {
 #[inline(always)]
 fn sweep(size: usize, alignment: usize) -> Option<Address> {
     let pool = POOL.get().filter(|_| alignment == 1)?;
-    pool.fast_bin(size)?.take_or_sweep()
+    pool.allocate_fast(size).or_else(|| pool.allocate_on_late_thread(size))
 }
 
 fn note_runtimes(find: impl Fn(&CStr) -> Option<Address>) {

@@ -38,6 +38,13 @@ impl<T> Ref<T> {
     pub fn address(self) -> super::Address {
         super::Address::of(self.as_ptr())
     }
+
+    /// A number that is as good as random, and is the same while the record lasts.
+    #[inline(always)]
+    pub fn hash(self) -> u64 {
+        let mixed = (self.address().0 as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93)
+    }
 }
 
 impl<T> Deref for Ref<T> {

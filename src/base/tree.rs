@@ -1,7 +1,7 @@
 //! An ordered set that is threaded through its members: a treap.
 //!
-//! A member's priority is a hash of where it lives. Removing a member, stepping to a neighbour and
-//! inserting beside one take constant time on average; a search takes logarithmic time.
+//! A member's priority is a hash of where it lives. Removing a member and stepping to the next
+//! take constant time on average; a search takes logarithmic time.
 
 use super::Ref;
 use std::cell::Cell;
@@ -36,6 +36,10 @@ impl<T, O: Order<Member = T>> Tree<O> {
         Self(Cell::new(None))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.get().is_none()
+    }
+
     pub fn first(&self) -> Option<Ref<T>> {
         self.0.get().map(|root| Self::outermost(root, LEFT))
     }
@@ -58,12 +62,17 @@ impl<T, O: Order<Member = T>> Tree<O> {
         self.nearest(LEFT, |other| other >= key)
     }
 
-    pub fn next(member: Ref<T>) -> Option<Ref<T>> {
-        Self::neighbour(member, RIGHT)
-    }
-
-    pub fn previous(member: Ref<T>) -> Option<Ref<T>> {
-        Self::neighbour(member, LEFT)
+    pub fn next(mut member: Ref<T>) -> Option<Ref<T>> {
+        if let Some(child) = Self::child(member, RIGHT) {
+            return Some(Self::outermost(child, LEFT));
+        }
+        loop {
+            let parent = Self::parent(member)?;
+            if Self::side_of(member, parent) == LEFT {
+                return Some(parent);
+            }
+            member = parent;
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Ref<T>> + use<T, O> {
@@ -84,20 +93,12 @@ impl<T, O: Order<Member = T>> Tree<O> {
         }
     }
 
-    /// Inserts a member that belongs right after `earlier`.
-    pub fn insert_after(&self, earlier: Ref<T>, member: Ref<T>) {
-        match Self::child(earlier, RIGHT) {
-            Some(later) => self.attach(member, Self::outermost(later, LEFT), LEFT),
-            None => self.attach(member, earlier, RIGHT),
-        }
-    }
-
     pub fn remove(&self, member: Ref<T>) {
         let links = O::links(&member);
         while let (Some(left), Some(right)) =
             (links.children[LEFT].get(), links.children[RIGHT].get())
         {
-            let heir = if Self::priority(left) > Self::priority(right) { left } else { right };
+            let heir = if left.hash() > right.hash() { left } else { right };
             self.lift(heir, member);
         }
         let heir = links.children[LEFT].take().or(links.children[RIGHT].take());
@@ -114,11 +115,6 @@ impl<T, O: Order<Member = T>> Tree<O> {
             upcoming = Self::child(member, onward ^ usize::from(!qualified));
         }
         best
-    }
-
-    fn priority(member: Ref<T>) -> u64 {
-        let mixed = (member.address().0 as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93)
     }
 
     fn child(member: Ref<T>, side: usize) -> Option<Ref<T>> {
@@ -138,19 +134,6 @@ impl<T, O: Order<Member = T>> Tree<O> {
             member = child;
         }
         member
-    }
-
-    fn neighbour(mut member: Ref<T>, side: usize) -> Option<Ref<T>> {
-        if let Some(child) = Self::child(member, side) {
-            return Some(Self::outermost(child, side ^ 1));
-        }
-        loop {
-            let parent = Self::parent(member)?;
-            if Self::side_of(member, parent) != side {
-                return Some(parent);
-            }
-            member = parent;
-        }
     }
 
     fn set_child(parent: Ref<T>, side: usize, child: Option<Ref<T>>) {
@@ -174,7 +157,7 @@ impl<T, O: Order<Member = T>> Tree<O> {
     fn attach(&self, leaf: Ref<T>, parent: Ref<T>, side: usize) {
         Self::set_child(parent, side, Some(leaf));
         while let Some(parent) = Self::parent(leaf)
-            && Self::priority(leaf) > Self::priority(parent)
+            && leaf.hash() > parent.hash()
         {
             self.lift(leaf, parent);
         }
@@ -221,11 +204,7 @@ mod tests {
                 continue;
             }
             model.insert(key);
-            let number = heap.put(Number(key, TreeLinks::new())).unwrap();
-            match tree.at_most(key) {
-                Some(earlier) if key.is_multiple_of(2) => tree.insert_after(earlier, number),
-                _ => tree.insert(number),
-            }
+            tree.insert(heap.put(Number(key, TreeLinks::new())).unwrap());
         }
         assert!(tree.iter().map(|n| (*n).0).eq(model));
     }

@@ -1,13 +1,13 @@
 //! Many blocks in one call.
 
+use super::block::{free_in_call, free_without_lock};
 use super::boundary::Scene;
 use super::cast;
 use super::pool::pool_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
 use crate::base::{Address, Ref};
-use crate::error::Error;
-use crate::pool::{Pool, free_fast, free_run};
-use nix::errno::Errno;
+use crate::error::{Error, Result};
+use crate::pool::{Pool, free_run};
 use std::ffi::c_void;
 use std::slice;
 
@@ -26,7 +26,7 @@ pub unsafe extern "C" fn pool_malloc_batch(
     // SAFETY: the header's conventions.
     let pool = unsafe { cast::pool(pool) };
     let Some(known) = pool.filter(|_| !blocks.is_null() && count <= MAX_COUNT) else {
-        return refuse("pool_malloc_batch", pool, pool.is_some(), count);
+        return malloc_without_array(pool, count);
     };
     // SAFETY: the same. An address is laid out as a pointer is, and each is written before it is read.
     let blocks = unsafe { slice::from_raw_parts_mut(blocks.cast::<Address>(), count) };
@@ -54,7 +54,7 @@ pub unsafe extern "C" fn pool_free_batch(
     // SAFETY: the header's conventions.
     let known = unsafe { cast::pool(pool) };
     if blocks.is_null() || count > MAX_COUNT {
-        return refuse("pool_free_batch", known, true, count);
+        return free_without_array(known, count);
     }
     let (mut next, mut result) = (0, POOL_SUCCESS);
     loop {
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn pool_free_batch(
         let freed = free_run(pool.cast(), rest);
         let Some(&missed) = rest.get(freed) else { return result };
         next += freed + 1;
-        if missed.0 != 0 {
+        if !free_without_lock(known, missed.pointer()) {
             result =
                 Some(free_one(known, missed)).filter(|&new| new != POOL_SUCCESS).unwrap_or(result);
         }
@@ -73,28 +73,26 @@ pub unsafe extern "C" fn pool_free_batch(
 #[cold]
 #[inline(never)]
 fn free_one(pool: Option<Ref<Pool>>, block: Address) -> pool_result_t {
-    let errno = Errno::last_raw();
-    let result = Scene::new("pool_free_batch").on(pool).pointer(block.pointer()).run(|scene| {
-        let pool = scene.pool_of(block)?;
-        if free_fast(pool.as_ptr(), block) { Ok(()) } else { pool.free(block) }
-    });
-    Errno::set_raw(errno);
-    result
+    free_in_call("pool_free_batch", pool, block.pointer())
 }
 
-/// An empty batch needs no array.
 #[cold]
 #[inline(never)]
-fn refuse(
-    call: &'static str,
-    pool: Option<Ref<Pool>>,
-    is_pool_valid: bool,
-    count: usize,
-) -> pool_result_t {
-    Scene::new(call).on(pool).run(|_| match count {
-        _ if !is_pool_valid => Err(Error::Null("pool")),
+fn malloc_without_array(pool: Option<Ref<Pool>>, count: usize) -> pool_result_t {
+    Scene::new("pool_malloc_batch").on(pool).run(|scene| scene.pool().and(check_empty(count)))
+}
+
+#[cold]
+#[inline(never)]
+fn free_without_array(pool: Option<Ref<Pool>>, count: usize) -> pool_result_t {
+    Scene::new("pool_free_batch").on(pool).run(|_| check_empty(count))
+}
+
+/// Says what is wrong with a batch that has no usable array. An empty one needs none.
+fn check_empty(count: usize) -> Result<()> {
+    match count {
         0 => Ok(()),
         1..=MAX_COUNT => Err(Error::Null("blocks")),
         value => Err(Error::InvalidField { field: "count", value, rule: "must be at most 2^48" }),
-    })
+    }
 }

@@ -10,7 +10,7 @@ use super::provider::provider_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
 use crate::base::{Address, Ref};
 use crate::error::{Error, check_alignment, is_alignment};
-use crate::pool::{Bin, Pool, atlas, free_fast};
+use crate::pool::{Bin, Pool, atlas, free_fast, free_overflowed};
 use nix::errno::Errno;
 use std::ffi::c_void;
 
@@ -42,6 +42,7 @@ unsafe impl Versioned for pool_block_info_t {
 
 /// Allocates size bytes, aligned to 16 or to the provider's min_alignment. A size of 0 gives a block
 /// of its own. On failure, returns NULL and sets errno.
+/// cbindgen:prefix=POOL_NO_PLT
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_malloc(pool: *mut pool_t, size: usize) -> *mut c_void {
     // SAFETY: the header's conventions.
@@ -52,7 +53,15 @@ pub unsafe extern "C" fn pool_malloc(pool: *mut pool_t, size: usize) -> *mut c_v
 
 #[inline(never)]
 extern "C" fn malloc_by_sweeping(pool: Ref<Pool>, size: usize, bin: &Bin) -> *mut c_void {
-    bin.sweep_and_take().map_or_else(|| malloc_slowly(Some(pool), size), Address::pointer)
+    let block = bin.sweep_and_take();
+    block.map_or_else(|| malloc_after_miss(pool, size), Address::pointer)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn malloc_after_miss(pool: Ref<Pool>, size: usize) -> *mut c_void {
+    let block = pool.allocate_on_late_thread(size);
+    block.map_or_else(|| malloc_slowly(Some(pool), size), Address::pointer)
 }
 
 #[cold]
@@ -66,6 +75,7 @@ extern "C" fn malloc_slowly(pool: Option<Ref<Pool>>, size: usize) -> *mut c_void
 
 /// Allocates count * size bytes of zeros. On memory that is not host-accessible it needs the
 /// provider's fill, and is NOT_SUPPORTED without.
+/// cbindgen:prefix=POOL_NO_PLT
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_calloc(pool: *mut pool_t, count: usize, size: usize) -> *mut c_void {
     // SAFETY: the header's conventions.
@@ -85,6 +95,7 @@ extern "C" fn calloc_slowly(pool: Option<Ref<Pool>>, count: usize, size: usize) 
 }
 
 /// As pool_malloc, aligned to a power of two. size need not be a multiple of it.
+/// cbindgen:prefix=POOL_NO_PLT
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_aligned_malloc(
     pool: *mut pool_t,
@@ -116,6 +127,7 @@ extern "C" fn aligned_malloc_slowly(
 ///
 /// A block that moves has the pool's ordinary alignment. Moving memory that is not host-accessible
 /// needs the provider's copy, and is NOT_SUPPORTED without. pool may be NULL as for pool_free.
+/// cbindgen:prefix=POOL_NO_PLT
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_realloc(
     pool: *mut pool_t,
@@ -131,7 +143,7 @@ pub unsafe extern "C" fn pool_realloc(
         return realloc_slowly(pool, ptr, size);
     };
     if !ptr.is_null() && new != old && !free_fast(known.as_ptr(), old) {
-        free_slowly(pool, ptr);
+        free_after_miss(pool, ptr);
     }
     new.pointer()
 }
@@ -158,26 +170,42 @@ extern "C" fn realloc_slowly(
 ///
 /// If the free gives memory back and the provider fails, that is the result, and the block is gone
 /// all the same.
+/// cbindgen:prefix=POOL_NO_PLT
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_free(pool: *mut pool_t, ptr: *mut c_void) -> pool_result_t {
     if free_fast(pool.cast(), Address::of(ptr)) {
         return POOL_SUCCESS;
     }
     // SAFETY: the header's conventions.
-    free_unless_null(unsafe { cast::pool(pool) }, ptr)
+    free_after_miss(unsafe { cast::pool(pool) }, ptr)
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn free_unless_null(pool: Option<Ref<Pool>>, ptr: *mut c_void) -> pool_result_t {
-    if ptr.is_null() { POOL_SUCCESS } else { free_slowly(pool, ptr) }
+extern "C" fn free_after_miss(pool: Option<Ref<Pool>>, ptr: *mut c_void) -> pool_result_t {
+    if free_without_lock(pool, ptr) { POOL_SUCCESS } else { free_slowly(pool, ptr) }
+}
+
+/// Frees what the front table has missed, if that takes no lock. Cannot panic.
+#[inline(always)]
+pub(super) fn free_without_lock(pool: Option<Ref<Pool>>, ptr: *mut c_void) -> bool {
+    ptr.is_null() || pool.is_some_and(|pool| free_overflowed(pool.as_ptr(), Address::of(ptr)))
 }
 
 #[cold]
 #[inline(never)]
 extern "C" fn free_slowly(pool: Option<Ref<Pool>>, ptr: *mut c_void) -> pool_result_t {
+    free_in_call("pool_free", pool, ptr)
+}
+
+#[inline(always)]
+pub(super) fn free_in_call(
+    call: &'static str,
+    pool: Option<Ref<Pool>>,
+    ptr: *mut c_void,
+) -> pool_result_t {
     let (errno, block) = (Errno::last_raw(), Address::of(ptr));
-    let result = Scene::new("pool_free").on(pool).pointer(ptr).run(|scene| {
+    let result = Scene::new(call).on(pool).pointer(ptr).run(|scene| {
         let pool = scene.pool_of(block)?;
         if free_fast(pool.as_ptr(), block) { Ok(()) } else { pool.free(block) }
     });

@@ -31,6 +31,13 @@ impl Pool {
         self.fast_bin(size)?.take_or_sweep()
     }
 
+    /// The same for a thread whose slot is past the fast ones.
+    #[inline(always)]
+    pub fn allocate_on_late_thread(&self, size: usize) -> Option<Address> {
+        let cache = self.caches.own_if_late()?;
+        cache.bin(self.class_of(size, self.alignment_mask)?).take_or_sweep()
+    }
+
     /// The same for `alignment`, a power of two.
     #[inline(always)]
     pub fn allocate_aligned_fast(&self, size: usize, alignment: usize) -> Option<Address> {
@@ -52,6 +59,9 @@ impl Pool {
     #[inline(always)]
     pub fn allocate(&self, size: usize, alignment: usize) -> Result<Block> {
         let alignment = alignment.max(self.alignment_mask + 1);
+        if let Some(block) = self.allocate_large(size, alignment) {
+            return Ok(block);
+        }
         match self.allocate_small(size, alignment) {
             Some(start) => Ok(Block::used_before(start)),
             None => self.allocate_from_arena(Request::new(size, alignment)),
@@ -115,6 +125,7 @@ impl Pool {
         if self.watch.is_some() { size.max(1) } else { self.good_size(size) }
     }
 
+    #[inline]
     pub(super) fn good_size(&self, size: usize) -> usize {
         match self.class_of(size, self.alignment_mask) {
             Some(class) if self.uses_slabs(class) => class.size(),

@@ -134,9 +134,13 @@ impl Arena {
         std::mem::replace(&mut self.idle, spare)
     }
 
+    pub fn is_within_watermark(&self, len: usize) -> bool {
+        self.used + len <= self.watermark
+    }
+
     /// Whether using `len` more bytes passes the watermark, which then moves on.
     pub fn passes_watermark(&mut self, len: usize) -> bool {
-        let passes = self.used + len > self.watermark;
+        let passes = !self.is_within_watermark(len);
         if passes {
             self.set_watermark(len);
         }
@@ -148,8 +152,8 @@ impl Arena {
         self.watermark = usage + (usage / 8).max(MIN_RECYCLING_STEP);
     }
 
-    pub fn can_afford_headroom(&self, more: usize) -> bool {
-        self.headroom + more <= (self.used / 8).max(MIN_HEADROOM_BUDGET)
+    pub fn headroom_left(&self) -> usize {
+        (self.used / 8).max(MIN_HEADROOM_BUDGET).saturating_sub(self.headroom)
     }
 
     pub fn forget_peak(&mut self) {
@@ -177,6 +181,7 @@ impl Arena {
         self.note_hole(hole)
     }
 
+    #[inline(always)]
     pub fn carve(&mut self, hole: Ref<Extent>, part: Range, usage: Usage) -> Ref<Extent> {
         if hole.region.is_empty.replace(false) {
             self.empty_chunks.remove(hole.region);
@@ -192,7 +197,15 @@ impl Arena {
         extent
     }
 
+    /// Up to `multiple` times `place`, as far as `hole` goes on and is backed.
+    pub fn lengthen(&self, hole: Ref<Extent>, place: Range, multiple: usize) -> Range {
+        let times = ((hole.range().end() - place.start) / place.len).min(multiple).max(1);
+        let longer = Range { len: times * place.len, ..place };
+        if hole.region.is_backed(longer) { longer } else { place }
+    }
+
     /// Returns the hole that the extent became part of.
+    #[inline(always)]
     pub fn release(&mut self, extent: Ref<Extent>) -> Ref<Extent> {
         self.used -= extent.range().len;
         if let Some(Usage::Block { headroom }) = extent.usage() {
@@ -207,6 +220,7 @@ impl Arena {
         self.extents.shrink(&mut self.heap, extent, len);
     }
 
+    #[inline(always)]
     pub fn extend(&mut self, extent: Ref<Extent>, hole: Ref<Extent>, more: usize) {
         self.used += more;
         self.extents.extend(&mut self.heap, extent, hole, more);

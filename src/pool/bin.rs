@@ -17,7 +17,15 @@ const BIRTH_CREDIT: i32 = 2;
 const BIRTH_BYTES: usize = 4 * KIB;
 /// A look at the clock costs about two allocations.
 const BLOCKS_PER_CLOCK: i16 = 256;
+/// How many of 64 blocks a sweep must find, or the ring grows. Short rings buy speed with slack, but
+/// more of it outgrows the CPU's caches (`pools`), and long ones would pay too much memory (`crowded`).
+const SHORT_RING_PRICE: usize = 12;
+const LONG_RING_PRICE: usize = 4;
 const LONG_RING: usize = 32;
+/// The sweep stays on a group only for this many bytes or blocks, whose misses would cost more than
+/// the extra sweeps do. Chosen on the `lifo` workload, where staying nearly doubles the speed.
+const BYTES_WORTH_STAYING: usize = 2 * KIB;
+const BLOCKS_WORTH_STAYING: usize = 8;
 /// About what a sweep of a long ring finds. Worth some 4% on the `crowded` workload.
 const PREFETCHED_BLOCKS: usize = 8;
 
@@ -39,12 +47,12 @@ pub struct Bin {
     price: Cell<u8>,
     last_price: Cell<u8>,
     /// How much of the first group must be free for the sweep to go round this slab again.
+    enough_to_lap: Cell<u8>,
+    /// How much of the group at `base` must be free again for the sweep not to move on.
     enough_to_stay: Cell<u8>,
     found_any: Cell<bool>,
-    /// Whether the ring is so long that its free blocks will have left the CPU's caches.
-    is_cold: Cell<bool>,
-    /// Memory that is not the CPU's is not even prefetched.
-    pub is_device: Cell<bool>,
+    /// Whether free blocks are the CPU's, and will have left its caches.
+    pub is_cold: Cell<bool>,
     /// Requests to serve from the arena before the ring may have another slab.
     pub detours: Cell<u8>,
     /// Blocks to find before the thread should look at the clock.
@@ -150,7 +158,8 @@ impl Bin {
 
     /// Forgets the slab, whose blocks in the mask are FREE as they always were.
     pub fn leave_slab(&self) {
-        self.mask.set(0);
+        let untaken = self.mask.replace(0).count_ones() as i16;
+        self.until_clock.set(self.until_clock.get() + untaken);
         self.groups.set(0);
     }
 
@@ -158,11 +167,17 @@ impl Bin {
     #[inline(always)]
     pub fn sweep(&self) -> bool {
         let groups = usize::from(self.groups.get());
+        if groups == 0 {
+            return false;
+        }
+        if self.stay() {
+            return true;
+        }
         loop {
             let mut group = usize::from(self.next_group.get());
             let is_new_lap = group >= groups;
             if is_new_lap {
-                if groups == 0 || self.is_in_debt() {
+                if self.is_in_debt() {
                     return false;
                 }
                 group = 0;
@@ -170,7 +185,7 @@ impl Bin {
             // SAFETY: the group is one of the current slab's.
             let mask = unsafe { self.slab_states.get().skip_groups(group).free_mask() };
             let found = mask.count_ones();
-            if is_new_lap && found < u32::from(self.enough_to_stay.get()) {
+            if is_new_lap && found < u32::from(self.enough_to_lap.get()) {
                 return false;
             }
             self.next_group.set(group as u8 + 1);
@@ -178,33 +193,39 @@ impl Bin {
             self.earn(found as i32 - i32::from(price.get()));
             if mask != 0 {
                 self.load(group, mask, found);
-                if self.is_cold.get() {
-                    self.prefetch_after_first();
-                }
                 return true;
             }
         }
     }
 
+    /// Takes the last group's blocks again if most are back already, and so in the CPU's cache.
+    #[inline(always)]
+    fn stay(&self) -> bool {
+        // SAFETY: the group is one of the current slab's.
+        let mask = unsafe { self.states.get().free_mask() };
+        let found = mask.count_ones();
+        let stays = found >= u32::from(self.enough_to_stay.get());
+        if stays {
+            self.offer(mask, found);
+        }
+        stays
+    }
+
     /// Starts a sweep of `slab`, one of `ring_len` that are not parked.
     pub fn aim(&self, slab: &Slab, ring_len: usize) {
         let (size, count, groups) = (slab.class.size(), slab.count(), slab.groups());
-        // Of 64 blocks. Short rings buy speed with slack; long ones would pay too much memory for it.
-        let rate = match ring_len {
-            ..=8 if size <= KIB => 32,
-            ..=LONG_RING => 16,
-            _ => 4,
-        };
+        let rate = if ring_len <= LONG_RING { SHORT_RING_PRICE } else { LONG_RING_PRICE };
         let price = |blocks: usize| (rate * blocks.min(GROUP) / GROUP).max(1) as u8;
-        self.is_cold.set(ring_len > LONG_RING && !self.is_device.get());
         self.size.set(size);
         self.slab_base.set(slab.base);
         self.slab_states.set(slab.states);
+        self.states.set(slab.states);
+        self.enough_to_stay.set(u8::MAX);
         self.next_group.set(0);
         self.groups.set(groups as u8);
         self.price.set(price(count));
         self.last_price.set(price(count - (groups - 1) * GROUP));
-        self.enough_to_stay.set(if ring_len == 1 {
+        self.enough_to_lap.set(if ring_len == 1 {
             0
         } else {
             (count.min(GROUP) * 3).div_ceil(4) as u8
@@ -266,11 +287,23 @@ impl Bin {
 
     #[inline(always)]
     fn load(&self, group: usize, mask: u64, blocks: u32) {
-        self.until_clock.set(self.until_clock.get().saturating_sub(blocks as i16));
-        self.base.set(self.slab_base.get() + group * GROUP * self.size.get());
+        let size = self.size.get();
+        self.base.set(self.slab_base.get() + group * GROUP * size);
         self.states.set(self.slab_states.get().skip_groups(group));
-        self.mask.set(mask);
+        let worth_a_sweep =
+            (BYTES_WORTH_STAYING >> size.ilog2()).clamp(1, BLOCKS_WORTH_STAYING) as u32;
+        self.enough_to_stay.set((blocks - blocks / 4).max(worth_a_sweep) as u8);
         self.found_any.set(true);
+        self.offer(mask, blocks);
+        if self.is_cold.get() {
+            self.prefetch_after_first();
+        }
+    }
+
+    #[inline(always)]
+    fn offer(&self, mask: u64, blocks: u32) {
+        self.until_clock.set(self.until_clock.get().saturating_sub(blocks as i16));
+        self.mask.set(mask);
     }
 }
 
@@ -279,6 +312,6 @@ fn prefetch(_block: Address) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a hint, which neither faults nor changes memory.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(_block.pointer(), std::arch::x86_64::_MM_HINT_T0);
+        std::arch::asm!("prefetchw [{}]", in(reg) _block.0, options(nostack, readonly, preserves_flags));
     }
 }

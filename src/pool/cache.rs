@@ -56,6 +56,10 @@ pub struct Cache {
     pub rings: Lock<Rings>,
     /// Made when the pool is first profiled. They go with the bins.
     pub countdowns: Cell<Option<Ref<Countdowns>>>,
+    /// Bytes of new slabs since the thread last let go of those that it has stopped using, and a
+    /// bit for each class that has been refilled since. They go with the bins too.
+    pub grown: Cell<usize>,
+    pub refilled: Cell<u64>,
 }
 
 impl Cache {
@@ -117,10 +121,18 @@ impl Caches {
     /// This thread's cache, if it has one.
     #[inline(always)]
     pub fn own(&self) -> Option<Ref<Cache>> {
-        let mut bins = self.fast_bins().as_ptr();
-        if bins == empty_bins() {
-            bins = self.slot(thread::existing()?.slot)?.load(Relaxed);
-        }
+        Self::cache_of(self.fast_bins().as_ptr()).or_else(|| self.own_if_late())
+    }
+
+    /// The same, if its slot is past the fast ones.
+    #[inline(always)]
+    pub fn own_if_late(&self) -> Option<Ref<Cache>> {
+        let slot = thread::existing().map(|thread| thread.slot).filter(|&slot| slot >= FAST_SLOTS);
+        Self::cache_of(self.slot(slot?)?.load(Relaxed))
+    }
+
+    #[inline(always)]
+    fn cache_of(bins: *mut Bins) -> Option<Ref<Cache>> {
         // SAFETY: any other bins are the start of a cache, which lives as long as the pool.
         (bins != empty_bins()).then(|| unsafe { Ref::from_ptr(bins.cast()) })?
     }
@@ -139,6 +151,7 @@ impl Caches {
         }
     }
 
+    #[inline(always)]
     fn slot(&self, slot: usize) -> Option<&AtomicPtr<Bins>> {
         self.fast.get(slot).or_else(|| {
             // SAFETY: a link is null or a page, which lives as long as the pool.
@@ -182,7 +195,7 @@ impl Pool {
         if self.caches.own().is_some() || self.is_halted() {
             return self.caches.own();
         }
-        // SAFETY: room for a cache. All zeros is its bins and no countdowns, and the rest is written.
+        // SAFETY: room for a cache. All zeros is what goes with new bins, and the rest is written.
         let cache = unsafe {
             let cache = place.as_ptr();
             cache.write_bytes(0, 1);
@@ -191,9 +204,6 @@ impl Pool {
             (&raw mut (*cache).rings).write(Lock::new(Rank::Cache, [None; class::COUNT]));
             Ref::new(place)
         };
-        if !self.provider.traits.host_accessible {
-            cache.bins.0.iter().for_each(|bin| bin.is_device.set(true));
-        }
         if let detours @ 1.. = self.first_detours() {
             cache.bins.0.iter().for_each(|bin| bin.detours.set(detours));
         }

@@ -121,6 +121,11 @@ impl Chunk {
         self.touched.set(self.touched.get().max(part.end() - self.range().start));
     }
 
+    #[inline]
+    pub fn is_backed(&self, part: Range) -> bool {
+        self.absent_bytes.get() == 0 || self.absent_runs(part).next().is_none()
+    }
+
     /// The runs of absent pages that `part` needs.
     pub fn absent_runs(&self, part: Range) -> impl Iterator<Item = Range> {
         let (start, end) = self.offsets(part);

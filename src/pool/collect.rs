@@ -3,15 +3,18 @@
 //! A free never sees a slab become empty, so somebody has to look.
 
 use super::Pool;
-use super::cache::Cache;
+use super::cache::{Cache, Rings};
 use super::class::Class;
 use super::ring::Ring;
 use super::slab::Slab;
-use crate::base::Ref;
+use crate::base::{MIB, Ref};
 use crate::thread;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Bounds a tick's work on a huge, full heap. Stranded blocks are rare and in no hurry.
 const PARKED_PER_TICK: usize = 64;
+/// Chosen on the `phases-64` workload, where each thread would otherwise pin a slab of every class.
+const GROWTH_PER_LETTING_GO: usize = MIB;
 
 /// How far to go. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -50,13 +53,29 @@ impl Pool {
         });
         // SAFETY: the ring has unlinked the slab, which has no live block and is not the bin's.
         ring.remove_unused(reach == Reach::Growing, |slab| unsafe {
-            Slab::destroy(slab, &mut self.arena.lock())
+            let mut arena = self.arena.lock();
+            Slab::destroy(slab, &mut arena);
+            self.usage_hint.store(arena.used(), Relaxed);
         });
         if reach == Reach::Pressure
             && ring.nursery().is_some_and(|slab| slab.cut_tail(&mut self.arena.lock()).is_ok())
         {
             ring.close_nursery();
         }
+    }
+}
+
+/// Nobody else can recycle a live thread's current slabs. So as a thread grows, it lets go of those
+/// of the classes that it has stopped using. Only for the cache's thread.
+pub(super) fn note_growth(cache: Ref<Cache>, rings: &Rings, bytes: usize) {
+    cache.grown.set(cache.grown.get() + bytes);
+    if cache.grown.get() < GROWTH_PER_LETTING_GO {
+        return;
+    }
+    cache.grown.set(0);
+    let refilled = cache.refilled.replace(0);
+    for class in Class::all().filter(|class| refilled >> class.index() & 1 == 0) {
+        rings[class.index()].inspect(|ring| ring.let_go(cache.bin(class)));
     }
 }
 

@@ -4,6 +4,7 @@
 //! same slabs again. A dormant pool has been reset, and nothing can look it up. Revived, it says
 //! that it holds nothing until its first allocation, as any new pool does.
 
+use super::class::Class;
 use super::grow::FIRST_CHUNK;
 use super::shed::TICK_MS;
 use super::{Options, Pool, atlas};
@@ -83,7 +84,17 @@ impl Pool {
     #[inline]
     pub(super) fn touch(&self) {
         if self.is_untouched() {
-            self.is_untouched.store(false, Relaxed);
+            self.wake_up();
+        }
+    }
+
+    /// Loads every bin that an earlier life used, which is cheaper than a miss in each.
+    #[cold]
+    fn wake_up(&self) {
+        self.is_untouched.store(false, Relaxed);
+        let Some(cache) = self.caches.own().filter(|_| !self.is_sampling()) else { return };
+        for (class, ring) in Class::all().zip(cache.rings.lock().iter()) {
+            ring.inspect(|ring| ring.start(cache.bin(class)));
         }
     }
 

@@ -11,11 +11,20 @@ use crate::error::{Finding, Result, Site};
 
 impl Pool {
     /// Frees any block, or says what is wrong with the address.
+    #[inline]
     pub fn free(&self, address: Address) -> Result<()> {
         self.pass_gate()?;
         if free_parked(self, address).is_some() {
             return Ok(());
         }
+        match self.end_large(address) {
+            Some((arena, extent)) => self.free_extent(arena, extent),
+            None => self.free_with_records(address),
+        }
+    }
+
+    #[inline(never)]
+    fn free_with_records(&self, address: Address) -> Result<()> {
         let site = self.debug_site();
         let (mut arena, found) = self.locate(self.arena.lock(), address)?;
         let is_marked = arena.lanes.marks_of(address).next().is_some();
@@ -57,7 +66,7 @@ impl Pool {
         (is_quarantined, arena.notes.take_before(earlier))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn free_extent(&self, mut arena: Locked<'_>, extent: Ref<Extent>) -> Result<()> {
         arena.remember_free(extent.range().start);
         let chunk = arena.release(extent).region;

@@ -1,18 +1,18 @@
 //! The front table: from an address to its block's state byte, with no lock and no TLS.
 //!
 //! It is direct-mapped by unit and shared by all pools. It is only a shortcut. A slab whose entry is
-//! taken goes without, and its frees use the arena.
+//! taken uses the overflow table. If that fails too it goes without, and its frees use the arena.
 //!
 //! An entry is claimed by swapping its `pool` from null, and from then on is written under the lock
 //! of the `cache` that it names. Readers may hold any address, so they may meet an entry while it
 //! changes hands. `ticket` changes before anything else does, and `count` is non-zero only while
 //! the rest is whole; a reader takes both first and checks the ticket again last.
 
-use super::Pool;
 use super::cache::Cache;
 use super::class::UNIT;
 use super::slab::Slab;
 use super::states::States;
+use super::{Pool, overflow};
 use crate::base::{Address, Range, Ref};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -26,7 +26,7 @@ const TICKET_SIZE_SHIFT: u32 = 8;
 const TICKET_VERSION_SHIFT: u32 = 32;
 
 #[repr(C, align(64))]
-struct Entry {
+pub struct Entry {
     ticket: AtomicU64,
     /// Blocks in the slab, or 0 while it is parked.
     count: AtomicUsize,
@@ -49,21 +49,23 @@ fn entry(address: Address) -> &'static Entry {
     unsafe { &*TABLE.as_ptr().byte_add(offset) }
 }
 
-fn entries(units: Range) -> impl Iterator<Item = &'static Entry> {
-    (0..units.len.div_ceil(UNIT)).map(move |unit| entry(units.start + unit * UNIT))
+/// Where a slab's entries are.
+#[derive(Clone, Copy)]
+pub enum Table {
+    Front,
+    Overflow,
+}
+
+const TABLES: [Table; 2] = [Table::Front, Table::Overflow];
+
+fn each_unit(units: Range) -> impl Iterator<Item = Address> {
+    (0..units.len.div_ceil(UNIT)).map(move |unit| units.start + unit * UNIT)
 }
 
 /// A block of a slab, in whatever state.
 pub struct Hit<'a> {
     pub state: &'a AtomicU8,
     pub size: usize,
-}
-
-/// The block of `pool` that starts at `address`, if the table knows it. `pool` may be null.
-#[inline(always)]
-pub fn find<'a>(pool: *const Pool, address: Address) -> Option<Hit<'a>> {
-    let (view, count) = View::of(pool, address)?;
-    view.find_among(count, address)
 }
 
 /// What an entry said of its slab, to be trusted only while its ticket holds.
@@ -78,8 +80,7 @@ pub struct View {
 impl View {
     /// With the count that it had. If that was 0, the rest may be in pieces.
     #[inline(always)]
-    fn of(pool: *const Pool, address: Address) -> Option<(Self, usize)> {
-        let entry = entry(address);
+    fn of(pool: *const Pool, entry: &'static Entry) -> Option<(Self, usize)> {
         let ticket = entry.ticket.load(Acquire);
         let count = entry.count.load(Acquire);
         if entry.pool.load(Relaxed).cast_const() != pool {
@@ -92,7 +93,7 @@ impl View {
     /// For looking up many blocks of the slab that `address` may be in.
     #[inline(always)]
     pub fn near(pool: *const Pool, address: Address) -> Option<Self> {
-        Self::of(pool, address).and_then(|(view, count)| (count != 0).then_some(view))
+        Self::of(pool, entry(address)).and_then(|(view, count)| (count != 0).then_some(view))
     }
 
     /// The count is read again, since the slab may have been parked.
@@ -122,41 +123,37 @@ impl View {
     }
 }
 
-/// Runs `work`, under its cache's lock, on the slab of `pool` that has the entry for `address`.
+/// Runs `work`, under its cache's lock, on the published slab of `pool` that holds `address`.
+#[inline]
 pub fn with_slab<T>(
     pool: &Pool,
     address: Address,
-    work: impl FnOnce(&super::cache::Rings, Ref<Slab>) -> Option<T>,
+    work: impl Fn(&super::cache::Rings, Ref<Slab>) -> Option<T>,
 ) -> Option<T> {
-    let entry = entry(address);
-    let ticket = entry.ticket.load(Acquire);
-    let (owner, cache) = (entry.pool.load(Acquire), entry.cache.load(Acquire));
-    if !std::ptr::eq(owner, pool) || entry.ticket.load(Relaxed) != ticket {
-        return None;
-    }
-    // SAFETY: the ticket held, so it is null or a cache of the pool, which lives as long as the pool.
-    let cache = unsafe { Ref::from_ptr(cache) }?;
-    let rings = cache.rings.lock();
-    if entry.cache.load(Relaxed) != cache.as_ptr() {
-        return None;
-    }
-    // SAFETY: the entry names this cache, so it cannot be withdrawn while the lock is held.
-    work(&rings, unsafe { Ref::from_ptr(entry.slab.load(Relaxed)) }?)
+    TABLES.into_iter().find_map(|table| {
+        let entry = table.entry(address)?;
+        let ticket = entry.ticket.load(Acquire);
+        let (owner, cache) = (entry.pool.load(Acquire), entry.cache.load(Acquire));
+        if !std::ptr::eq(owner, pool) || entry.ticket.load(Relaxed) != ticket {
+            return None;
+        }
+        // SAFETY: the ticket held, so it is null or a cache of the pool, which keeps its caches.
+        let cache = unsafe { Ref::from_ptr(cache) }?;
+        let rings = cache.rings.lock();
+        if entry.cache.load(Relaxed) != cache.as_ptr() {
+            return None;
+        }
+        // SAFETY: the entry names this cache, so it cannot be withdrawn while the lock is held.
+        let slab = unsafe { Ref::from_ptr(entry.slab.load(Relaxed)) };
+        work(&rings, slab.filter(|slab| slab.blocks().contains(address))?)
+    })
 }
 
-/// Claims an entry for each unit of a slab, or none. Returns whether it did.
-pub fn publish(pool: &Pool, cache: Ref<Cache>, slab: Ref<Slab>) -> bool {
+/// Claims an entry for each unit of a slab, all in one table, or none.
+pub fn publish(pool: &Pool, cache: Ref<Cache>, slab: Ref<Slab>) -> Option<Table> {
     let (units, size) = (slab.blocks(), slab.class.size() as u64);
-    let owner = std::ptr::from_ref(pool).cast_mut();
-    // The swap acquires what the last owner released in `withdraw`.
-    let claim =
-        |entry: &&Entry| entry.pool.compare_exchange(null_mut(), owner, Acquire, Relaxed).is_ok();
-    let claimed = entries(units).take_while(claim).count();
-    if claimed < units.len.div_ceil(UNIT) {
-        withdraw(Range { start: units.start, len: claimed * UNIT });
-        return false;
-    }
-    for entry in entries(units) {
+    let table = TABLES.into_iter().find(|table| table.claim(pool, units))?;
+    for entry in table.entries(units) {
         entry.new_ticket(size << TICKET_SIZE_SHIFT | u64::from(size.trailing_zeros()));
         entry.base.store(units.start.0, Relaxed);
         entry.inverse.store(slab.class.inverse(), Relaxed);
@@ -165,19 +162,55 @@ pub fn publish(pool: &Pool, cache: Ref<Cache>, slab: Ref<Slab>) -> bool {
         entry.cache.store(cache.as_ptr(), Relaxed);
         entry.count.store(slab.count(), Release);
     }
-    true
+    Some(table)
 }
 
-pub fn set_count(units: Range, count: usize) {
-    entries(units).for_each(|entry| entry.count.store(count, Release));
-}
+impl Table {
+    /// The block of `pool` that starts at `address`, if this table knows it. `pool` may be null.
+    #[inline(always)]
+    pub fn find<'a>(self, pool: *const Pool, address: Address) -> Option<Hit<'a>> {
+        let (view, count) = View::of(pool, self.entry(address)?)?;
+        view.find_among(count, address)
+    }
 
-pub fn withdraw(units: Range) {
-    for entry in entries(units) {
-        entry.count.store(0, Relaxed);
-        entry.new_ticket(0);
-        entry.cache.store(null_mut(), Relaxed);
-        entry.pool.store(null_mut(), Release);
+    pub fn set_count(self, units: Range, count: usize) {
+        self.entries(units).for_each(|entry| entry.count.store(count, Release));
+    }
+
+    pub fn withdraw(self, units: Range) {
+        for entry in self.entries(units) {
+            entry.count.store(0, Relaxed);
+            entry.new_ticket(0);
+            entry.cache.store(null_mut(), Relaxed);
+            entry.pool.store(null_mut(), Release);
+        }
+    }
+
+    fn claim(self, pool: &Pool, units: Range) -> bool {
+        let owner = std::ptr::from_ref(pool).cast_mut();
+        let entries = each_unit(units).map_while(|unit| match self {
+            Self::Front => self.entry(unit),
+            Self::Overflow => overflow::make_entry(unit),
+        });
+        // The swap acquires what the last owner released in `withdraw`.
+        let swap = |entry: &Entry| entry.pool.compare_exchange(null_mut(), owner, Acquire, Relaxed);
+        let len = entries.take_while(|entry| swap(entry).is_ok()).count() * UNIT;
+        if len < units.len {
+            self.withdraw(Range { len, ..units });
+        }
+        len >= units.len
+    }
+
+    #[inline(always)]
+    fn entry(self, address: Address) -> Option<&'static Entry> {
+        match self {
+            Self::Front => Some(entry(address)),
+            Self::Overflow => overflow::entry(address),
+        }
+    }
+
+    fn entries(self, units: Range) -> impl Iterator<Item = &'static Entry> {
+        each_unit(units).filter_map(move |unit| self.entry(unit))
     }
 }
 

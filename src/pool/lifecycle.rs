@@ -84,6 +84,7 @@ impl Pool {
                 caches: Caches::new(alignment),
                 alignment_mask: alignment - 1,
                 next_tick_ms: AtomicU64::new(clock::now_ms() + TICK_MS),
+                usage_hint: AtomicUsize::new(0),
                 limit: AtomicUsize::new(options.limit.unwrap_or(usize::MAX)),
                 is_halted: AtomicBool::new(false),
                 loans: AtomicUsize::new(0),

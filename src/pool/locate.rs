@@ -3,7 +3,7 @@
 use super::Pool;
 use super::arena::{Arena, Extent, Usage};
 use super::atlas;
-use super::front;
+use super::front::Table;
 use super::room::Locked;
 use super::slab::Slab;
 use super::states::{FREE, LIVE, PENDING, is_live};
@@ -88,10 +88,11 @@ fn check_start(block: Range, address: Address) -> Result<()> {
 }
 
 impl Pool {
-    /// The size of a live block of a slab, if the front table knows it. Cannot panic.
+    /// The size of a live block of a slab, if a table knows it. Cannot panic.
     #[inline(always)]
     pub fn usable_size_fast(&self, address: Address) -> Option<usize> {
-        front::find(self, address).filter(|hit| hit.state.load(Relaxed) == LIVE).map(|hit| hit.size)
+        let hit = Table::Front.find(self, address).or_else(|| Table::Overflow.find(self, address));
+        hit.filter(|hit| hit.state.load(Relaxed) == LIVE).map(|hit| hit.size)
     }
 
     pub fn usable_size(&self, address: Address) -> Result<usize> {

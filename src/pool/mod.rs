@@ -19,9 +19,11 @@ mod free;
 mod front;
 mod grow;
 mod halt;
+mod large;
 mod lender;
 mod lifecycle;
 mod locate;
+mod overflow;
 mod pressure;
 mod reallocate;
 mod refill;
@@ -45,7 +47,7 @@ pub use lender::Lender;
 pub use lifecycle::Options;
 pub use pressure::PressureCallback;
 pub use sample::Tally;
-pub use slab_free::{free_fast, free_run};
+pub use slab_free::{free_fast, free_overflowed, free_run};
 pub use stats::Stats;
 pub use survey::{Content, Piece, Summary, Survey};
 
@@ -67,6 +69,8 @@ pub struct Pool {
     alignment_mask: usize,
     /// When idle memory is next looked for, on the coarse clock.
     next_tick_ms: AtomicU64,
+    /// The bytes in use, when a slab last came or went.
+    usage_hint: AtomicUsize,
     /// `usize::MAX` for none.
     limit: AtomicUsize,
     /// Whether a provider has died. Rises under the thread registry's lock.

@@ -11,9 +11,10 @@ use crate::provider::MAX_SIZE;
 
 /// A block that grows past this leaves the slabs for a place where it can go on growing, because
 /// copying it now costs more than a visit to the arena. Chosen on the `vectors` workload.
-const GROWS_IN_ARENA_FROM: usize = 8 * KIB;
-/// The room left after such a block, as a multiple of its size, while the arena can afford it.
-const AMPLE_HEADROOM: usize = 15;
+const GROWS_IN_ARENA_FROM: usize = 32 * KIB;
+/// The room left after such a block, as a multiple of its size, up to half of what the arena can
+/// still afford. On `vectors`, 15 used up the budget and 3 copied too often.
+const AMPLE_HEADROOM: usize = 7;
 
 impl Pool {
     /// Resizes a block of a slab, if that takes no lock and no callback. Cannot panic.
@@ -47,6 +48,9 @@ impl Pool {
         }
         if let Some(len) = self.usable_size_fast(address) {
             return self.resize_by_moving(Range { start: address, len }, size);
+        }
+        if self.grow_large(address, size).is_some() {
+            return Ok(address);
         }
         let (mut arena, Located { block: old, extent }) =
             self.locate(self.arena.lock(), address)?;
@@ -147,14 +151,13 @@ impl Pool {
             return None;
         }
         let mut request = Request::new(self.good_size(size), self.alignment_mask + 1);
-        let ample = AMPLE_HEADROOM * request.len;
         // Gaps are harmless only where addresses are free.
-        if traits.anonymous
-            && self.limit() == usize::MAX
-            && self.arena.lock().can_afford_headroom(ample)
-        {
+        let is_roomy = traits.anonymous && self.limit() == usize::MAX;
+        let affordable = if is_roomy { self.arena.lock().headroom_left() } else { 0 };
+        if let times @ 1.. = (affordable / 2 / request.len).min(AMPLE_HEADROOM) {
             // The block before it may be growing too.
-            (request.room, request.gap) = (request.len + ample, ample);
+            request.gap = times * request.len;
+            request.room += request.gap;
         } else if size > class::LARGEST {
             request.room += request.len / 2;
         } else {

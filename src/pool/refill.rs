@@ -4,7 +4,7 @@ use super::Pool;
 use super::bin::Bin;
 use super::cache::Cache;
 use super::class::{Class, UNIT};
-use super::collect::Reach;
+use super::collect::{Reach, note_growth};
 use super::front;
 use super::ring::Ring;
 use super::room::Request;
@@ -26,6 +26,15 @@ const FIRST_SLAB_BLOCKS: usize = 512;
 /// a class that is hardly used gets none. Both were chosen on the `nested` workload.
 const NEAR_FIRST_SLAB: usize = 4 * KIB;
 const NEAR_DETOURS: u8 = 2;
+/// A class with few blocks to a slab changes slab often, so its slabs lengthen as its ring grows,
+/// to this many blocks. Worth a quarter on the `medium` workload.
+const LONG_SLAB_BLOCKS: usize = 16;
+const LONGEST_SLAB: usize = MIB;
+/// Worth 4% on `churn`. In a pool above this size, the unborn ends would add up, as on `crowd`.
+const LONG_SLAB_BLOCKS_IN_SMALL_POOL: usize = 256;
+const SMALL_POOL: usize = 16 * MIB;
+/// In a larger pool, free blocks have left the CPU's caches. Chosen on `crowded` and `churn`.
+const COLD_ABOVE: usize = 4 * MIB;
 
 /// What a class has when it needs another slab.
 #[derive(Clone, Copy)]
@@ -46,7 +55,10 @@ impl Pool {
         } else if bin.clock_is_due() {
             self.tick_quietly();
         }
+        cache.refilled.set(cache.refilled.get() | 1 << class.index());
         while bin.is_empty() && !bin.sweep() {
+            let is_large = self.usage_hint.load(Relaxed) > COLD_ABOVE;
+            bin.is_cold.set(is_large && self.provider.traits.host_accessible);
             let shortfall = {
                 let rings = cache.rings.lock();
                 let ring = rings[class.index()];
@@ -99,6 +111,17 @@ impl Pool {
         wish.min(class.blocks_per_slab())
     }
 
+    /// How many times the usual length a slab should be, in a ring that has `slabs` already.
+    fn slab_multiple(&self, class: Class, slabs: usize) -> usize {
+        let is_roomy = self.provider.traits.anonymous
+            && self.chunk_size.is_none()
+            && self.budget() == usize::MAX;
+        let is_small = self.usage_hint.load(Relaxed) < SMALL_POOL;
+        let blocks = if is_small { LONG_SLAB_BLOCKS_IN_SMALL_POOL } else { LONG_SLAB_BLOCKS };
+        let most = (blocks / class.blocks_per_slab()).min(LONGEST_SLAB / class.slab_len());
+        if is_roomy { slabs.min(most) } else { 1 }
+    }
+
     fn budget(&self) -> usize {
         self.limit().min(self.provider.traits.capacity.unwrap_or(usize::MAX))
     }
@@ -132,6 +155,7 @@ impl Pool {
         let mut rings = cache.rings.lock();
         slab.published.set(front::publish(self, cache, slab));
         rings[class.index()].get_or_insert(ring).adopt(slab, bin);
+        note_growth(cache, &rings, slab.blocks().len);
         true
     }
 
@@ -147,13 +171,18 @@ impl Pool {
         // Short slabs leave holes that no other slab can start in, and the search should skip those.
         let room = if self.provider.traits.is_near { len } else { class.slab_len() };
         let request = Request { room, ..Request::new(len, UNIT) };
+        let multiple = self.slab_multiple(class, slabs);
         self.occupy(request, |arena, hole, place| {
+            // A pool never grows for a long slab, or it would pass over holes that suit a usual one.
+            let place = arena.lengthen(hole, place, multiple);
+            let count = if place.len > len { place.len / class.size() } else { count };
             let kept = ring.map_or_else(|| arena.heap.put(Ring::new()), Ok)?;
             let slab = Slab::create(arena, hole, place, class, count);
             if slab.is_err() && ring.is_none() {
                 // SAFETY: made above, and never shared.
                 unsafe { arena.heap.delete(kept) };
             }
+            self.usage_hint.store(arena.used(), Relaxed);
             Ok::<_, HeapFull>((kept, slab?))
         })
     }

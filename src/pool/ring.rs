@@ -3,7 +3,6 @@
 //! Everything here is under the cache's lock.
 
 use super::bin::Bin;
-use super::front;
 use super::slab::Slab;
 use super::states::LIVE;
 use crate::base::{Address, List, Ref};
@@ -87,6 +86,18 @@ impl Ring {
         false
     }
 
+    /// Loads a bin that has no slab from the first one, if there is one.
+    pub fn start(&self, bin: &Bin) {
+        if self.current.get().is_none()
+            && let Some(slab) = self.slabs.rotate()
+        {
+            self.current.set(Some(slab));
+            bin.clock_is_due();
+            bin.aim(&slab, self.len.get());
+            bin.sweep();
+        }
+    }
+
     /// Points the bin at any slab with a free block, whatever the cost. Returns whether one has.
     pub fn scrape(&self, bin: &Bin) -> bool {
         self.let_go(bin);
@@ -124,7 +135,8 @@ impl Ring {
 
     /// Unlinks each slab that has no live block, bar the current one, and passes it on.
     pub fn remove_unused(&self, keep_nursery: bool, mut removed: impl FnMut(Ref<Slab>)) {
-        let kept = [self.current.get(), self.nursery().filter(|_| keep_nursery)];
+        let current = self.current.get();
+        let kept = [current, self.nursery().filter(|_| keep_nursery && current.is_some())];
         for slab in
             self.slabs.iter().filter(|&slab| !kept.contains(&Some(slab)) && slab.is_unused())
         {
@@ -143,7 +155,7 @@ impl Ring {
             self.parked.remove(slab);
             self.parked_len.set(self.parked_len.get() - 1);
             self.link(slab);
-            front::set_count(slab.blocks(), slab.count());
+            slab.set_open(true);
         }
     }
 
@@ -198,14 +210,14 @@ impl Ring {
         slab.barren_sweeps.set(barren);
         let patience = if slab.count() >= MANY_BLOCKS { 1 } else { BARREN_SWEEPS_OF_FEW };
         // Only a front entry leads a free to this ring, to wake the slab.
-        if barren < patience || !slab.published.get() || Some(slab) == self.nursery() {
+        if barren < patience || slab.published.get().is_none() || Some(slab) == self.nursery() {
             return;
         }
         // A free that read the old count may still land after this look; see `wake_stranded`.
-        front::set_count(slab.blocks(), 0);
+        slab.set_open(false);
         fence(SeqCst);
         if slab.first_free().is_some() {
-            return front::set_count(slab.blocks(), slab.count());
+            return slab.set_open(true);
         }
         self.unlink(slab);
         slab.parked.set(true);

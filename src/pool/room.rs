@@ -44,8 +44,7 @@ impl Request {
     }
 
     pub fn is_backed_in(&self, hole: Ref<Extent>) -> bool {
-        self.place_in(hole.range())
-            .is_some_and(|place| hole.region.absent_runs(place).next().is_none())
+        self.place_in(hole.range()).is_some_and(|place| hole.region.is_backed(place))
     }
 
     fn place_in(&self, hole: Range) -> Option<Range> {

@@ -155,7 +155,14 @@ impl Amount {
 impl Arena {
     /// Counts a block as freed, if it was picked.
     #[inline]
+    #[inline(always)]
     pub(super) fn end_sample(&mut self, block: Address) {
+        if !self.samples.live.is_empty() {
+            self.end_any_sample(block);
+        }
+    }
+
+    fn end_any_sample(&mut self, block: Address) {
         let Some(sample) = self.samples.live.get(block) else { return };
         let tally = &sample.account.tally;
         tally.set(Tally { freed: tally.get().freed.plus(sample.amount), ..tally.get() });

@@ -2,7 +2,7 @@
 
 use super::arena::{Arena, Extent, Usage};
 use super::class::{Class, UNIT};
-use super::front;
+use super::front::Table;
 use super::states::{FREE, GROUP, States, UNBORN};
 use crate::base::{Address, HeapFull, Kind, ListLinks, Listed, Range, Ref, bits};
 use std::cell::Cell;
@@ -19,8 +19,7 @@ pub struct Slab {
     /// Falls only under both locks.
     count: AtomicUsize,
     pub class: Class,
-    /// Whether it has its entries in the front table.
-    pub published: Cell<bool>,
+    pub published: Cell<Option<Table>>,
     pub parked: Cell<bool>,
     /// Sweeps in a row that found nothing.
     pub barren_sweeps: Cell<u8>,
@@ -56,7 +55,7 @@ impl Slab {
             born: AtomicUsize::new(0),
             count: AtomicUsize::new(count),
             class,
-            published: Cell::new(false),
+            published: Cell::new(None),
             parked: Cell::new(false),
             barren_sweeps: Cell::new(0),
             state_bytes,
@@ -86,9 +85,13 @@ impl Slab {
     }
 
     pub fn withdraw(&self) {
-        if self.published.replace(false) {
-            front::withdraw(self.blocks());
-        }
+        self.published.take().inspect(|table| table.withdraw(self.blocks()));
+    }
+
+    /// Whether frees may take the fast path, if the slab is published.
+    pub fn set_open(&self, is_open: bool) {
+        let count = if is_open { self.count() } else { 0 };
+        self.published.get().inspect(|table| table.set_count(self.blocks(), count));
     }
 
     pub fn count(&self) -> usize {
@@ -178,10 +181,10 @@ impl Slab {
         let before = self.blocks();
         self.count.store(self.born(), Relaxed);
         let kept = self.blocks();
-        if self.published.get() {
-            front::set_count(kept, self.count());
+        if let Some(table) = self.published.get() {
+            table.set_count(kept, self.count());
             let units_kept = kept.len.next_multiple_of(UNIT);
-            front::withdraw(Range {
+            table.withdraw(Range {
                 start: self.base + units_kept,
                 len: before.len.saturating_sub(units_kept),
             });

@@ -1,7 +1,8 @@
 //! Frees that need only the front table. `tests/loom/` compiles this file to check their races.
 
+use super::Pool;
+use super::front::{self, Table};
 use super::states::{FREE, LIVE};
-use super::{Pool, front};
 use crate::base::Address;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -10,7 +11,13 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 /// `pool` is only compared, so it may be null.
 #[inline(always)]
 pub fn free_fast(pool: *const Pool, address: Address) -> bool {
-    free_if_live(front::find(pool, address))
+    free_if_live(Table::Front.find(pool, address))
+}
+
+/// The same for the overflow table.
+#[inline(always)]
+pub fn free_overflowed(pool: *const Pool, address: Address) -> bool {
+    free_if_live(Table::Overflow.find(pool, address))
 }
 
 /// Frees the first of `blocks` that [`free_fast`] would. Returns how many. Cannot panic.
@@ -39,7 +46,7 @@ fn free_if_live(hit: Option<front::Hit<'_>>) -> bool {
     }
 }
 
-/// Frees a live block of a parked slab, and puts the slab back in its ring.
+/// Frees a live block of a published slab, parked or not, and makes sure that it is in its ring.
 pub fn free_parked(pool: &Pool, address: Address) -> Option<()> {
     front::with_slab(pool, address, |rings, slab| {
         let (block, state) = slab.block_at(address)?;

@@ -81,7 +81,12 @@ impl Provider {
     }
 
     pub fn check_not_inherited(&self) -> Result<()> {
-        if self.inherited.load(Relaxed) { Err(Error::Forked) } else { Ok(()) }
+        if self.is_inherited() { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.inherited.load(Relaxed)
     }
 
     /// The smallest size to ask for that holds `size` bytes.

@@ -4,9 +4,12 @@ use nix::time::{ClockId, clock_gettime};
 use std::time::Duration;
 
 /// Milliseconds since an arbitrary start, a scheduler tick behind at most. No system call.
+#[inline]
 pub fn now_ms() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE)
-        .map_or(0, |time| time.tv_sec() as u64 * 1000 + time.tv_nsec() as u64 / 1_000_000)
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes only `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
+    time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
 }
 
 /// Waits until a change to a file would give it a later timestamp than this one. Timestamps are a

@@ -1,7 +1,7 @@
 //! A futex lock with a rank, which fork handlers can take and release without a guard.
 
-use super::checkers;
 use super::tls::HELD_RANKS;
+use super::{checkers, process};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -30,6 +30,9 @@ const LOCKED: u32 = 1;
 const CONTENDED: u32 = 2;
 /// About a microsecond, which outlasts a change of slab.
 const SPINS: usize = 40;
+/// A release is a plain store, so it can miss a thread that has just begun to wait. That thread
+/// looks again after this long. An atomic step would wait for the stores to the last few blocks.
+const RECHECK: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
 pub struct RawLock {
     /// Taking it acquires what the last holder released.
@@ -40,7 +43,9 @@ pub struct RawLock {
 impl RawLock {
     #[inline]
     pub fn acquire(&self) {
-        if self.state.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed).is_err() {
+        if process::has_one_thread() && self.state.load(Acquire) == UNLOCKED {
+            self.state.store(LOCKED, Relaxed);
+        } else if self.state.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed).is_err() {
             self.wait();
         }
         checkers::has_acquired(self);
@@ -66,7 +71,9 @@ impl RawLock {
     #[inline]
     pub unsafe fn release(&self) {
         checkers::about_to_release(self);
-        if self.state.swap(UNLOCKED, Release) == CONTENDED {
+        let is_awaited = self.state.load(Relaxed) == CONTENDED;
+        self.state.store(UNLOCKED, Release);
+        if is_awaited {
             self.futex(libc::FUTEX_WAKE, 1);
         }
     }
@@ -74,9 +81,8 @@ impl RawLock {
     #[cold]
     fn futex(&self, operation: libc::c_int, value: u32) {
         let operation = operation | libc::FUTEX_PRIVATE_FLAG;
-        let forever = std::ptr::null::<libc::timespec>();
         // SAFETY: waiting and waking at most read the word.
-        unsafe { libc::syscall(libc::SYS_futex, self.state.as_ptr(), operation, value, forever) };
+        unsafe { libc::syscall(libc::SYS_futex, self.state.as_ptr(), operation, value, &RECHECK) };
     }
 }
 

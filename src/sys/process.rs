@@ -4,6 +4,7 @@ use super::{Result, SystemError};
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 unsafe extern "C" {
     // The libc crate lacks these two on Linux.
@@ -141,4 +142,27 @@ pub fn has_address_limit() -> bool {
     // SAFETY: it writes only that.
     unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
     limit.rlim_cur != libc::RLIM_INFINITY
+}
+
+// glibc has had the flag since 2.32. Before that, the weak reference is null.
+std::arch::global_asm!(
+    ".weak __libc_single_threaded",
+    ".pushsection .data.rel.ro.libpool_one_thread,\"aw\"",
+    ".globl libpool_one_thread",
+    ".hidden libpool_one_thread",
+    ".p2align 3",
+    "libpool_one_thread: .quad __libc_single_threaded",
+    ".popsection",
+);
+
+// SAFETY: the word above, which only the dynamic loader writes.
+unsafe extern "C" {
+    #[link_name = "libpool_one_thread"]
+    safe static ONE_THREAD: Option<&'static AtomicU8>;
+}
+
+/// If so, that lasts until this thread itself starts another.
+#[inline(always)]
+pub fn has_one_thread() -> bool {
+    ONE_THREAD.is_some_and(|flag| flag.load(Relaxed) != 0)
 }

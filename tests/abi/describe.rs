@@ -40,6 +40,8 @@ fn preprocess(header: &Path) -> (Vec<String>, String) {
     }
     // What stdbool.h makes of `bool` depends on the compiler.
     let code = words.join(" ").replace("_Bool", "bool");
+    // How a function is reached is the caller's business.
+    let code = code.replace("__attribute__((__noplt__)) ", "");
     (macros, code.replace("( ", "(").replace(" )", ")").replace(" ,", ",").replace(" ;", ";"))
 }
 
@@ -50,7 +52,8 @@ fn print(format: &str, numbers: &[String]) -> String {
 
 fn constant(definition: &str) -> Option<String> {
     let (name, value) = definition.trim().split_once(' ')?;
-    let is_constant = !name.contains('(') && !name.starts_with("POOL_VERSION");
+    let is_constant =
+        !name.contains('(') && !name.starts_with("POOL_VERSION") && name != "POOL_NO_PLT";
     is_constant.then(|| print(&format!("constant {name}: {}", value.replace('%', "%%")), &[]))
 }
 

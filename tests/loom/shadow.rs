@@ -9,8 +9,8 @@ use real_std::collections::BTreeMap;
 use real_std::ops::Range;
 use real_std::rc::Rc;
 
-const ATOMICS: usize = 32;
-const CELLS: usize = 96;
+const ATOMICS: usize = 40;
+const CELLS: usize = 112;
 
 /// Loom counts making a twin as a write, so all are made before the first thread is.
 struct Twins<T> {

@@ -7,9 +7,9 @@ use crate::pool::Pool;
 use crate::pool::class::{HALVES, THIRDS};
 use crate::pool::collect::Reach;
 use crate::pool::ring::Ring;
-use crate::pool::slab_free::{free_fast, free_parked};
+use crate::pool::slab_free::{free_fast, free_overflowed, free_parked, free_run};
 use crate::thread;
-use crate::world::{ALIAS, Block, HERE, World, model};
+use crate::world::{ALIAS, Block, HERE, SPILLED, World, model};
 
 /// Fills a slab, and leaves it one barren sweep from being parked.
 fn nearly_parked(world: &World) -> [Block; 2] {
@@ -80,8 +80,9 @@ fn the_last_free_meets_recycling_for_another_class() {
     });
 }
 
-/// The two ways through the front table. Apart, their searches add up rather than multiply.
-const SHORTCUTS: [fn(&Pool, Address) -> bool; 2] = [
+/// The ways through the front table. Apart, their searches add up rather than multiply.
+const SHORTCUTS: [fn(&Pool, Address) -> bool; 3] = [
+    |pool, address| free_run(pool, &[address]) == 1,
     |pool, address| free_fast(pool, address),
     |pool, address| free_parked(pool, address).is_some(),
 ];
@@ -119,6 +120,24 @@ fn a_free_meets_other_slabs_trading_the_entry_that_its_own_lacks() {
             assert!(!freer.join().unwrap(), "a free took another slab's block");
         });
     }
+}
+
+#[test]
+fn a_stale_free_meets_its_overflow_entry_changing_hands() {
+    model(&[HERE, SPILLED], 1, |world| {
+        world.pool.arena.lock().heap.never_reuses_states = true;
+        let _in_the_way = world.fill::<3>(THIRDS);
+        let [first, stale] = world.fill(HALVES);
+        world.free(first);
+        assert!(free_overflowed(&world.pool, world.forget(stale)));
+        world.with_ring(Ring::let_go);
+        let recycler = world.spawn(|world| {
+            world.trim();
+            assert!(world.allocate(THIRDS).is_some() && world.allocate(THIRDS).is_some());
+        });
+        assert!(!free_overflowed(&world.pool, stale.start), "it took another slab's block");
+        recycler.join().unwrap();
+    });
 }
 
 #[test]

@@ -16,8 +16,9 @@ use real_std::sync::Arc;
 use real_std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub const HERE: Address = Address(UNIT);
-/// Has the same front entry as `HERE`.
+/// These have the same front entry as `HERE`. Only the second has one in the overflow table.
 pub const ALIAS: Address = Address(UNIT + (16 << 30));
+pub const SPILLED: Address = Address(UNIT + (32 << 30));
 const PAGE: usize = 4 * KIB;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,9 +58,14 @@ impl World {
     }
 
     pub fn free(&self, block: Block) {
+        assert!(self.pool.free(self.forget(block)), "a live block's free was refused");
+    }
+
+    /// For a block that the caller is about to free.
+    pub fn forget(&self, block: Block) -> Address {
         self.live.borrow_mut().retain(|&live| live != block);
         self.paint(block, false);
-        assert!(self.pool.free(block.start), "a live block's free was refused");
+        block.start
     }
 
     pub fn trim(&self) {

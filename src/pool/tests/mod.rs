@@ -6,7 +6,7 @@ mod properties;
 mod stress;
 mod sweeping;
 
-use super::{Options, Pool, free_fast};
+use super::{Options, Pool, free_fast, free_overflowed};
 use crate::base::{Address, Ref};
 use crate::error::Result;
 use crate::provider::{Source, registry};
@@ -34,7 +34,8 @@ impl TestPool {
     }
 
     fn release(&self, block: Address) -> Result<()> {
-        if free_fast(self.0.as_ptr(), block) { Ok(()) } else { self.free(block) }
+        let is_freed = free_fast(self.0.as_ptr(), block) || free_overflowed(self.0.as_ptr(), block);
+        if is_freed { Ok(()) } else { self.free(block) }
     }
 
     fn realloc(&self, old: Address, size: usize) -> Result<Address> {

@@ -53,6 +53,14 @@ impl Arena {
         assert!(extent.slab.take().is_some(), "a slab was recycled twice");
     }
 
+    pub fn lengthen(&self, _: Ref<Extent>, place: Range, _: usize) -> Range {
+        place
+    }
+
+    pub fn used(&self) -> usize {
+        0
+    }
+
     pub fn prepare(&mut self) -> Result<(), HeapFull> {
         Ok(())
     }

@@ -19,6 +19,7 @@ pub mod slab_free;
 
 pub mod arena;
 pub mod class;
+mod overflow;
 pub mod states;
 
 use crate::base::{Address, HeapFull, Range, Ref};
@@ -26,8 +27,8 @@ use crate::sys::lock::{Lock, Rank};
 use arena::{Arena, Extent, Heap};
 use cache::{Cache, Caches};
 use class::Class;
-use real_std::sync::atomic::AtomicBool;
 use real_std::sync::atomic::Ordering::{Relaxed, Release};
+use real_std::sync::atomic::{AtomicBool, AtomicUsize};
 use states::{FREE, LIVE};
 
 pub struct Pool {
@@ -35,6 +36,7 @@ pub struct Pool {
     pub arena: Lock<Arena>,
     alignment_mask: usize,
     is_scavenging: AtomicBool,
+    usage_hint: AtomicUsize,
     chunk_size: Option<usize>,
     watch: Option<()>,
     provider: Provider,
@@ -49,6 +51,7 @@ struct Traits {
     host_accessible: bool,
     max_chunk_size: usize,
     chunk_per_block: bool,
+    anonymous: bool,
     is_near: bool,
     capacity: Option<usize>,
 }
@@ -61,6 +64,7 @@ impl Pool {
             arena: Lock::new(Rank::Arena, Arena::new(places)),
             alignment_mask: 15,
             is_scavenging: false.into(),
+            usage_hint: 0.into(),
             chunk_size: None,
             watch: None,
             provider: Provider { traits: Traits { host_accessible: true, ..Traits::default() } },
@@ -76,6 +80,7 @@ impl Pool {
     /// The steps of `pool_free`. Returns whether one of them took the block.
     pub fn free(&self, address: Address) -> bool {
         slab_free::free_fast(self, address)
+            || slab_free::free_overflowed(self, address)
             || slab_free::free_parked(self, address).is_some()
             || self.arena.lock().slabs().any(|slab| {
                 slab.block_at(address)

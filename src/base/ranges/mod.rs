@@ -3,19 +3,23 @@
 //! Spans tile each region. A span is in use or is a hole, and two holes of one region are never
 //! neighbours. Spans' cells belong to whatever lock guards the [`Ranges`].
 
-use super::{Address, Heap, HeapFull, Order, Range, Ref, Tree, TreeLinks};
+mod by_address;
+mod by_size;
+
+use super::{Address, Heap, HeapFull, Range, Ref, TreeLinks};
+use by_address::ByAddress;
+use by_size::BySize;
 use std::cell::Cell;
-use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 /// A range of region `R`, and what it is used for.
 #[repr(C)]
 pub struct Span<R, U> {
-    // All that a search reads is in the first cache line.
+    // All that a search by address reads is in the first cache line.
     range: Cell<Range>,
-    by_address: TreeLinks<Self>,
-    by_size: TreeLinks<Self>,
+    by_address: by_address::Links<R, U>,
     pub region: R,
+    by_size: TreeLinks<Self>,
     usage: Cell<Option<U>>,
 }
 
@@ -35,36 +39,6 @@ impl<R, U: Copy> Span<R, U> {
     }
 }
 
-struct ByAddress<R, U>(PhantomData<(R, U)>);
-struct BySize<R, U>(PhantomData<(R, U)>);
-
-impl<R, U> Order for ByAddress<R, U> {
-    type Member = Span<R, U>;
-    type Key = Address;
-    fn links(span: &Span<R, U>) -> &TreeLinks<Span<R, U>> {
-        &span.by_address
-    }
-    fn key(span: &Span<R, U>) -> Address {
-        span.range.get().start
-    }
-}
-
-impl<R, U> Order for BySize<R, U> {
-    type Member = Span<R, U>;
-    type Key = u128;
-    fn links(span: &Span<R, U>) -> &TreeLinks<Span<R, U>> {
-        &span.by_size
-    }
-    fn key(span: &Span<R, U>) -> u128 {
-        size_key(span.range.get())
-    }
-}
-
-/// Length, then address, as one number so that comparing does not branch.
-fn size_key(range: Range) -> u128 {
-    (range.len as u128) << 64 | range.start.0 as u128
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Search {
     /// Tries a few holes that may be too misaligned, then one that surely is not.
@@ -77,8 +51,8 @@ const QUICK_TRIES: usize = 8;
 const SPARES: usize = 2;
 
 pub struct Ranges<R, U> {
-    spans: Tree<ByAddress<R, U>>,
-    holes: Tree<BySize<R, U>>,
+    spans: ByAddress<R, U>,
+    holes: BySize<R, U>,
     /// Room for spans, so that no change fails half done.
     spares: [Option<NonNull<Span<R, U>>>; SPARES],
 }
@@ -88,7 +62,7 @@ unsafe impl<R, U> Send for Ranges<R, U> {}
 
 impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
     pub const fn new() -> Self {
-        Self { spans: Tree::new(), holes: Tree::new(), spares: [None; SPARES] }
+        Self { spans: ByAddress::new(), holes: BySize::new(), spares: [None; SPARES] }
     }
 
     /// Must come before each `add`, `carve`, `divide` or `shrink`.
@@ -101,36 +75,38 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Ref<Span<R, U>>> + use<R, U> {
-        self.spans.iter()
+        std::iter::successors(self.spans.first.get(), |span| span.by_address.next.get())
     }
 
+    #[inline]
     pub fn find(&self, address: Address) -> Option<Ref<Span<R, U>>> {
-        self.spans.at_most(address).filter(|span| span.range().contains(address))
+        self.first_from(address).filter(|span| span.range().contains(address))
     }
 
     /// The span that holds `address`, or else the next one.
     pub fn first_from(&self, address: Address) -> Option<Ref<Span<R, U>>> {
-        self.find(address).or_else(|| self.spans.at_least(address))
+        self.spans.first_from(address)
     }
 
     pub fn after(&self, span: Ref<Span<R, U>>) -> Option<Ref<Span<R, U>>> {
-        Tree::<ByAddress<R, U>>::next(span)
+        span.by_address.next.get()
     }
 
     pub fn last(&self) -> Option<Ref<Span<R, U>>> {
-        self.spans.last()
+        self.spans.last.get()
     }
 
     pub fn largest_hole(&self) -> Option<Ref<Span<R, U>>> {
-        self.holes.last()
+        self.holes.at_most(Range { start: Address(0), len: usize::MAX })
     }
 
     /// The largest hole that sorts, by length and then address, no later than `bound`.
     pub fn largest_hole_up_to(&self, bound: Range) -> Option<Ref<Span<R, U>>> {
-        self.holes.at_most(size_key(bound))
+        self.holes.at_most(bound)
     }
 
     /// The smallest hole that holds `len` aligned bytes, and where.
+    #[inline(always)]
     pub fn best_fit(
         &self,
         len: usize,
@@ -144,14 +120,14 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
             if let Some(found) = fit(hole) {
                 return Some(found);
             }
-            hole = Tree::<BySize<R, U>>::next(hole)?;
+            hole = self.holes.next(hole)?;
         }
         fit(self.holes_at_least(len.saturating_add(alignment - 1))?)
     }
 
     /// Every hole of at least `len` bytes, smallest first.
-    pub fn holes_from(&self, len: usize) -> impl Iterator<Item = Ref<Span<R, U>>> + use<R, U> {
-        std::iter::successors(self.holes_at_least(len), |&hole| Tree::<BySize<R, U>>::next(hole))
+    pub fn holes_from(&self, len: usize) -> impl Iterator<Item = Ref<Span<R, U>>> {
+        std::iter::successors(self.holes_at_least(len), |&hole| self.holes.next(hole))
     }
 
     pub fn hole_after(&self, span: Ref<Span<R, U>>) -> Option<Ref<Span<R, U>>> {
@@ -163,7 +139,7 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
         &self,
         span: Ref<Span<R, U>>,
     ) -> impl Iterator<Item = Ref<Span<R, U>>> + use<R, U> {
-        let both = [Tree::<ByAddress<R, U>>::previous(span), self.after(span)];
+        let both = [span.by_address.previous.get(), self.after(span)];
         both.into_iter().flatten().filter(move |other| other.region == span.region)
     }
 
@@ -175,6 +151,7 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
     }
 
     /// Puts `part` of a hole to use.
+    #[inline(always)]
     pub fn carve(&mut self, hole: Ref<Span<R, U>>, part: Range, usage: U) -> Ref<Span<R, U>> {
         debug_assert!(hole.usage().is_none() && hole.range().covers(part) && part.len > 0);
         self.holes.remove(hole);
@@ -224,6 +201,7 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
     }
 
     /// Moves the first `more` bytes of `hole` into the span before it.
+    #[inline(always)]
     pub fn extend(
         &mut self,
         heap: &mut Heap,
@@ -249,10 +227,10 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
 
     /// Frees every span.
     pub fn clear(&mut self, heap: &mut Heap) {
-        while let Some(span) = self.spans.first() {
+        while let Some(span) = self.spans.first.get() {
             self.discard(heap, span);
         }
-        self.holes = Tree::new();
+        self.holes = BySize::new();
         for spare in self.spares.iter_mut().filter_map(Option::take) {
             // SAFETY: a spare is the heap's, and nothing else points to it.
             unsafe { heap.delete(Ref::new(spare)) };
@@ -260,7 +238,7 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
     }
 
     fn holes_at_least(&self, len: usize) -> Option<Ref<Span<R, U>>> {
-        self.holes.at_least(size_key(Range { start: Address(0), len }))
+        self.holes.at_least(Range { start: Address(0), len })
     }
 
     fn is_hole_in(span: Ref<Span<R, U>>, region: R) -> bool {
@@ -268,13 +246,14 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
     }
 
     /// Files a span that has just become free, joined with the holes beside it.
+    #[inline(always)]
     fn merge(&mut self, heap: &mut Heap, mut hole: Ref<Span<R, U>>) -> Ref<Span<R, U>> {
         let mut end = hole.range().end();
         if let Some(after) = self.hole_after(hole) {
             end = after.range().end();
             self.remove_hole(heap, after);
         }
-        if let Some(before) = Tree::<ByAddress<R, U>>::previous(hole)
+        if let Some(before) = hole.by_address.previous.get()
             && Self::is_hole_in(before, hole.region)
         {
             self.holes.remove(before);
@@ -287,6 +266,7 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
     }
 
     /// Ends `span` at `boundary`, and returns the rest: free, but not yet filed as a hole.
+    #[inline(always)]
     fn split(&mut self, span: Ref<Span<R, U>>, boundary: Address) -> Ref<Span<R, U>> {
         let whole = span.range();
         let rest = self.new_span(span.region, Range::between(boundary, whole.end()));
@@ -295,11 +275,12 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
         rest
     }
 
+    #[inline(always)]
     fn new_span(&mut self, region: R, range: Range) -> Ref<Span<R, U>> {
         let place = self.spares.iter_mut().find_map(Option::take).expect("`prepare` came first");
         let span = Span {
             range: Cell::new(range),
-            by_address: TreeLinks::new(),
+            by_address: by_address::Links::new(),
             by_size: TreeLinks::new(),
             region,
             usage: Cell::new(None),
@@ -311,11 +292,12 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
         }
     }
 
+    #[inline(always)]
     fn discard(&mut self, heap: &mut Heap, span: Ref<Span<R, U>>) {
         self.spans.remove(span);
         match self.spares.iter_mut().find(|spare| spare.is_none()) {
             Some(spare) => *spare = NonNull::new(span.as_ptr()),
-            // SAFETY: it is in neither tree, and the public methods tell callers to let go of it.
+            // SAFETY: it is in neither order, and the public methods tell callers to let go of it.
             None => unsafe { heap.delete(span) },
         }
     }
@@ -323,25 +305,37 @@ impl<R: Copy + PartialEq, U: Copy> Ranges<R, U> {
 
 #[cfg(test)]
 mod tests {
+    use super::by_size::size_key;
     use super::*;
     use crate::base::testing::{Random, heap};
 
     #[test]
     fn spans_tile_each_region_and_the_best_hole_is_chosen() {
+        // Holes on the first shelf, on many, and on the last.
+        [1, 1 << 10, 1 << 22].into_iter().for_each(check_at_scale);
+    }
+
+    fn check_at_scale(scale: usize) {
+        let size = 5000 * scale;
         let (mut heap, mut random) = (heap().0, Random(3));
         let (mut ranges, mut used) = (Ranges::<usize, ()>::new(), Vec::new());
-        for region in 0..2 {
+        for region in [1, 0, 2] {
             ranges.prepare(&mut heap).unwrap();
-            ranges.add(&mut heap, region, Range { start: Address(3 + region * 5000), len: 5000 });
+            ranges.add(&mut heap, region, Range { start: Address(3 + region * size), len: size });
         }
         for _ in 0..5000 {
             ranges.prepare(&mut heap).unwrap();
-            let (len, alignment) = (1 + random.below(300), 1 << random.below(8));
+            let (len, alignment) = (1 + random.below(300 * scale), 1 << random.below(8));
             let holes =
                 ranges.iter().filter(|span| span.usage().is_none()).map(|hole| hole.range());
             let best = holes.filter(|hole| hole.fit(len, alignment).is_some()).map(size_key).min();
             let fit = ranges.best_fit(len, alignment, Search::Exhaustive);
             assert_eq!(fit.map(|(hole, _)| size_key(hole.range())), best);
+            let bound = Range { start: Address(0), len };
+            let below = ranges.holes_from(0).take_while(|hole| hole.range().len < len).last();
+            assert!(ranges.largest_hole_up_to(bound) == below);
+            let inside = Address(3 + random.below(3 * size));
+            assert!(ranges.find(inside).unwrap().range().contains(inside));
             match (fit, random.below(5)) {
                 (Some((hole, place)), 0 | 1) => used.push(ranges.carve(hole, place, ())),
                 _ if used.is_empty() => {}
@@ -358,9 +352,9 @@ mod tests {
                 assert!(span.usage().is_some() || ranges.hole_after(span).is_none());
                 span.range().end()
             });
-            assert_eq!(end, Address(10_003));
+            assert_eq!(end, Address(3 + 3 * size));
         }
         used.into_iter().for_each(|span| _ = ranges.release(&mut heap, span));
-        assert!(ranges.iter().map(|hole| hole.range().len).eq([5000, 5000]));
+        assert!(ranges.iter().map(|hole| hole.range().len).eq([size; 3]));
     }
 }
