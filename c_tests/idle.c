@@ -52,6 +52,17 @@ TEST(chunks_of_a_device_go_back_under_traffic_of_large_blocks) {
   USE_LIGHTLY_UNTIL(pool, MIB, mock->backed <= 8 * MIB);
 }
 
+TEST(idle_chunks_go_back_though_large_blocks_are_only_allocated) {
+  mock_t *mock = new_mock();
+  pool_t *pool = new_pool(mock->provider, .chunk_size = 4 * MIB);
+  free_all(pool, allocate_many(pool, 400, MIB));
+  for (int polls = 0; mock->backed > 200 * MIB; polls++) {
+    CHECK_LE(polls, 300);
+    BLOCK(pool_malloc(pool, 300 * KIB));
+    usleep(100000);
+  }
+}
+
 TEST(a_failure_to_take_idle_memory_back_is_heard_and_kept_for_trim) {
   mock_t *mock = new_mock();
   pool_t *pool = new_pool(mock->provider, .chunk_size = 4 * MIB);

@@ -7,7 +7,6 @@ use super::room::Request;
 use crate::base::{Address, KIB, Range};
 use crate::error::{Error, Result};
 use crate::provider::MAX_SIZE;
-use crate::sys::tls;
 
 /// Blocks too large for a class are whole multiples of this, which keeps their neighbours aligned.
 const LARGE_STEP: usize = 4 * KIB;
@@ -161,9 +160,7 @@ impl Pool {
 
     #[inline(never)]
     pub(super) fn allocate_extent(&self, request: &Request) -> Result<Block> {
-        if !tls::KEEPS_MEMORY.is_raised() {
-            self.tick_quietly();
-        }
+        self.tick_unless_keeping();
         self.occupy(*request, |arena, hole, place| {
             let dirty = hole.region.dirty_bytes(place);
             let block = Usage::Block { headroom: request.gap };

@@ -106,6 +106,10 @@ impl Bin {
         self.mask.get() == 0
     }
 
+    pub fn has_slab(&self) -> bool {
+        self.groups.get() != 0
+    }
+
     #[inline(always)]
     pub fn has_time(&self) -> bool {
         self.until_clock.get() > 0
@@ -133,7 +137,7 @@ impl Bin {
             let rest = (0..blocks).fold(self.mask.get(), |mask, _| mask & (mask - 1));
             self.mask.set(self.mask.get() ^ rest);
             // The next sweep finds the rest again.
-            self.next_group.set(self.next_group.get().saturating_sub(1));
+            self.next_group.set(((self.states.get().0 - self.slab_states.get().0) / GROUP) as u8);
         }
         let safe = blocks.saturating_sub(ready + per_sweep);
         self.until_clock.set(safe.min(BLOCKS_PER_CLOCK as usize) as i16);

@@ -26,6 +26,7 @@ impl Pool {
         arena.carve(hole, place, Usage::Block { headroom: 0 });
         drop(arena);
         self.touch();
+        self.tick_unless_keeping();
         self.sample_extent(place.start, size);
         Some(Block { start: place.start, dirty })
     }

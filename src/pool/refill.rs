@@ -3,7 +3,7 @@
 use super::Pool;
 use super::bin::Bin;
 use super::cache::Cache;
-use super::class::{Class, UNIT};
+use super::class::{Class, LONGEST_SLAB, UNIT};
 use super::collect::{Reach, note_growth};
 use super::front;
 use super::ring::Ring;
@@ -29,7 +29,6 @@ const NEAR_DETOURS: u8 = 2;
 /// A class with few blocks to a slab changes slab often, so its slabs lengthen as its ring grows,
 /// to this many blocks. Worth a quarter on the `medium` workload.
 const LONG_SLAB_BLOCKS: usize = 16;
-const LONGEST_SLAB: usize = MIB;
 /// Worth 4% on `churn`. In a pool above this size, the unborn ends would add up, as on `crowd`.
 const LONG_SLAB_BLOCKS_IN_SMALL_POOL: usize = 256;
 const SMALL_POOL: usize = 16 * MIB;

@@ -154,7 +154,6 @@ impl Amount {
 
 impl Arena {
     /// Counts a block as freed, if it was picked.
-    #[inline]
     #[inline(always)]
     pub(super) fn end_sample(&mut self, block: Address) {
         if !self.samples.live.is_empty() {
@@ -248,7 +247,9 @@ impl Pool {
     #[inline]
     pub(super) fn may_be_near_pick(&self, cache: Ref<Cache>, class: Class) -> bool {
         let epoch = cache.countdowns.get().map(|all| all[class.index()].get().epoch);
-        !cache.bin(class).has_time() || epoch != Some(self.sampling.epoch.load(Relaxed))
+        // A bin that has left its slab has a cut mask's blocks on its clock.
+        let bin = cache.bin(class);
+        !bin.has_time() || !bin.has_slab() || epoch != Some(self.sampling.epoch.load(Relaxed))
     }
 
     /// Takes the next block of a bin that has one, and leaves the bin to stop before the next pick.
@@ -272,7 +273,7 @@ impl Pool {
         }
         let (block, is_picked) = (bin.take()?, before == 0);
         before = if is_picked { countdown.runs.next_gap() } else { before - 1 };
-        bin.stop_within(before, class.blocks_per_slab().min(GROUP));
+        bin.stop_within(before, (class::LONGEST_SLAB / class.size()).min(GROUP));
         cell.set(Countdown { beyond: before as isize - bin.blocks_on_clock(), ..countdown });
         if is_picked {
             self.record_sample(block, size, countdown.runs.len as f64);

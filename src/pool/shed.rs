@@ -8,7 +8,7 @@ use super::collect::Reach;
 use super::room::Locked;
 use crate::base::{Address, KIB, MIB, Range, Ref};
 use crate::error::{Code, Error, Result};
-use crate::sys::clock;
+use crate::sys::{clock, tls};
 use crate::thread::report;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -54,6 +54,13 @@ impl Pool {
     pub(super) fn tick_quietly(&self) {
         if let Err(error) = &self.tick() {
             self.defer(error);
+        }
+    }
+
+    #[inline]
+    pub(super) fn tick_unless_keeping(&self) {
+        if !tls::KEEPS_MEMORY.is_raised() {
+            self.tick_quietly();
         }
     }
 

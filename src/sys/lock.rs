@@ -30,8 +30,9 @@ const LOCKED: u32 = 1;
 const CONTENDED: u32 = 2;
 /// About a microsecond, which outlasts a change of slab.
 const SPINS: usize = 40;
-/// A release is a plain store, so it can miss a thread that has just begun to wait. That thread
-/// looks again after this long. An atomic step would wait for the stores to the last few blocks.
+/// A release is a plain store, because an atomic step would wait for the stores to the last few
+/// blocks. So it can erase a fresh mark of contention. The thread that made the mark looks again
+/// after this long, and in its turn wakes those that slept behind it.
 const RECHECK: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
 pub struct RawLock {
@@ -61,8 +62,14 @@ impl RawLock {
                 return;
             }
         }
-        while self.state.swap(CONTENDED, Acquire) != UNLOCKED {
-            self.futex(libc::FUTEX_WAIT, CONTENDED);
+        let mut patience = None;
+        loop {
+            match self.state.swap(CONTENDED, Acquire) {
+                UNLOCKED => return,
+                LOCKED => patience = Some(&RECHECK),
+                _ => {}
+            }
+            self.futex(libc::FUTEX_WAIT, CONTENDED, patience);
         }
     }
 
@@ -74,15 +81,16 @@ impl RawLock {
         let is_awaited = self.state.load(Relaxed) == CONTENDED;
         self.state.store(UNLOCKED, Release);
         if is_awaited {
-            self.futex(libc::FUTEX_WAKE, 1);
+            self.futex(libc::FUTEX_WAKE, 1, None);
         }
     }
 
     #[cold]
-    fn futex(&self, operation: libc::c_int, value: u32) {
+    fn futex(&self, operation: libc::c_int, value: u32, timeout: Option<&libc::timespec>) {
         let operation = operation | libc::FUTEX_PRIVATE_FLAG;
+        let timeout = timeout.map_or(std::ptr::null(), std::ptr::from_ref);
         // SAFETY: waiting and waking at most read the word.
-        unsafe { libc::syscall(libc::SYS_futex, self.state.as_ptr(), operation, value, &RECHECK) };
+        unsafe { libc::syscall(libc::SYS_futex, self.state.as_ptr(), operation, value, timeout) };
     }
 }
 

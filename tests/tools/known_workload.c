@@ -32,6 +32,27 @@ SITE(frames, 90000, 2000, 4)
 SITE(tensors, 3000000, 40, 1)
 SITE(in_a_thread, 256, 400000, 4)
 
+// A trim takes a bin off its slab, between one pick and the next.
+static size_t after_trim(size_t size) {
+  REQUIRE(!pool || !POOL_CHECK(pool_trim(pool, SIZE_MAX)));
+  return size;
+}
+
+SITE(trimmed, i % 5 ? 1000 : after_trim(1000), 20000, 4)
+
+// Long slabs that are wholly free give the most blocks in one sweep.
+static void waves(void) {
+  enum { WAVES = 30, BLOCKS = 1000, SIZE = 8192 };
+  static void *blocks[BLOCKS];
+  for (int wave = 0; wave < WAVES; wave++) {
+    for (int i = 0; i < BLOCKS; i++)
+      REQUIRE(blocks[i] = pool ? pool_malloc(pool, SIZE) : malloc(SIZE));
+    for (int i = 0; i < BLOCKS; i++)
+      pool ? (void)POOL_CHECK(pool_free(pool, blocks[i])) : free(blocks[i]);
+  }
+  printf("waves %d 0\n", WAVES * BLOCKS * SIZE);
+}
+
 int main(int argc, char **argv) {
   REQUIRE(argc == 3);
   provider_t *provider = NULL;
@@ -40,6 +61,8 @@ int main(int argc, char **argv) {
     REQUIRE(!POOL_CHECK(pool_create(provider, NULL, &pool)));
     REQUIRE(!POOL_CHECK(pool_start_profile(pool, atol(argv[2]))));
   }
+  waves();
+  trimmed(NULL);
   pthread_t thread;
   REQUIRE(!pthread_create(&thread, NULL, in_a_thread, NULL));
   tensors(frames(temporaries(strings(nodes(NULL)))));

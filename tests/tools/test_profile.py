@@ -15,7 +15,7 @@ class Profile(ToolTest):
     def check(self, memory, **environment):
         truth = self.output_of(PROGRAMS / "known_workload", memory, INTERVAL, **environment)
         sites = [line.split() for line in truth.splitlines()]
-        self.assertEqual(len(sites), 6)
+        self.assertEqual(len(sites), 8)
         errors = []
         for column, index in enumerate(["alloc_space", "inuse_space"], start=1):
             estimates = self.bytes_by_function(index)
@@ -27,6 +27,12 @@ class Profile(ToolTest):
 
     def test_on_os_memory(self):
         self.check("os")
+
+    def test_when_a_sweep_finds_more_than_a_run(self):
+        truth = self.output_of(PROGRAMS / "known_workload", "os", str(256 << 10))
+        name, true, _ = truth.splitlines()[0].split()
+        estimate = self.bytes_by_function("alloc_space")[name]
+        self.assertAlmostEqual(estimate, int(true), delta=int(true) / 50)
 
     def test_at_the_default_pace(self):
         # The interval stretches with the machine's speed, so only the total is steady.
