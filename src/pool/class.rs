@@ -5,7 +5,7 @@ use crate::base::{Heap, KIB};
 /// Slabs start on a unit, so an address's unit names its slab. 4 KiB units cost churn about 5%.
 pub const UNIT: usize = 64 * KIB;
 pub const LARGEST: usize = 256 * KIB;
-pub const LONGEST_SLAB: usize = 4 * LARGEST;
+pub const LONGEST_SLAB: usize = 16 * LARGEST;
 pub const COUNT: usize = index_of(LARGEST) + 1;
 
 const STEP: usize = 16;

@@ -27,8 +27,9 @@ const FIRST_SLAB_BLOCKS: usize = 512;
 const NEAR_FIRST_SLAB: usize = 4 * KIB;
 const NEAR_DETOURS: u8 = 2;
 /// A class with few blocks to a slab changes slab often, so its slabs lengthen as its ring grows,
-/// to this many blocks. Worth a quarter on the `medium` workload.
-const LONG_SLAB_BLOCKS: usize = 16;
+/// to this many blocks. Chosen on `medium`, which 16 slowed by a third, and `phases-16`, which 64
+/// made larger.
+const LONG_SLAB_BLOCKS: usize = 32;
 /// Worth 4% on `churn`. In a pool above this size, the unborn ends would add up, as on `crowd`.
 const LONG_SLAB_BLOCKS_IN_SMALL_POOL: usize = 256;
 const SMALL_POOL: usize = 16 * MIB;
@@ -118,7 +119,7 @@ impl Pool {
         let is_small = self.usage_hint.load(Relaxed) < SMALL_POOL;
         let blocks = if is_small { LONG_SLAB_BLOCKS_IN_SMALL_POOL } else { LONG_SLAB_BLOCKS };
         let most = (blocks / class.blocks_per_slab()).min(LONGEST_SLAB / class.slab_len());
-        if is_roomy { slabs.min(most) } else { 1 }
+        if is_roomy { (2 * slabs).min(most) } else { 1 }
     }
 
     fn budget(&self) -> usize {
