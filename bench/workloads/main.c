@@ -44,6 +44,7 @@ static const row_t ROWS[] = {
     {"crowd", "hard", "churn on 64 threads", 8000000, WITH(run_churn_on_threads, 64)},
     {"collisions", "hard", "churn 16 GiB from another pool", 5000000, .run = run_collisions},
     {"server", "hard", "blocks that outlive their threads", 8000000, .run = run_server},
+    {"giant", "hard", "one buffer grown to 512 MiB", 1, .run = run_giant},
 
     {"phases-4", "shifting", "sizes that shift, on 4 threads", 1, WITH(run_phases, 4)},
     {"phases-16", "shifting", "on 16", 1, WITH(run_phases, 16)},

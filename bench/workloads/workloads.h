@@ -15,6 +15,7 @@ void run_batch(stopwatch_t *watch);
 void run_handoff(stopwatch_t *watch);
 void run_lifecycle(stopwatch_t *watch);
 void run_vectors(stopwatch_t *watch);
+void run_giant(stopwatch_t *watch);
 void run_sqlite(stopwatch_t *watch);
 void run_lua(stopwatch_t *watch);
 void run_nested(stopwatch_t *watch);

@@ -1,9 +1,10 @@
 //! What a pool's threads share under one lock: its extents, its bookkeeping heap and its accounts.
 
 use super::chunk::Chunk;
-use super::sample::Samples;
+use super::sample::Pace;
 use super::slab::Slab;
 use super::stream::{Entry, Lanes};
+use super::tally::Tallies;
 use super::watch::Notes;
 use crate::base::{Address, Heap, HeapFull, List, MIB, Range, Ranges, Ref, Span};
 use crate::error::Fault;
@@ -39,7 +40,8 @@ pub struct Arena {
     pub heap: Heap,
     pub lanes: Lanes,
     pub notes: Notes,
-    pub samples: Samples,
+    pub pace: Pace,
+    pub tallies: Tallies,
     empty_chunks: List<Chunk>,
     /// Out of use but still in the atlas, which is how the child of a fork may find one.
     pub leaving_chunks: List<Chunk>,
@@ -72,7 +74,8 @@ impl Arena {
             heap,
             lanes: Lanes::new(),
             notes: Notes::new(),
-            samples: Samples::new(),
+            pace: Pace::default(),
+            tallies: Tallies::new(),
             empty_chunks: List::new(),
             leaving_chunks: List::new(),
             held: 0,

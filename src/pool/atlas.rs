@@ -24,6 +24,10 @@ impl Placement {
     pub fn new() -> Self {
         Self { siblings: TreeLinks::new(), children: Tree::new(), parent: Cell::new(None) }
     }
+
+    pub fn has_children(&self) -> bool {
+        !self.children.is_empty()
+    }
 }
 
 impl Order for Chunk {
@@ -127,6 +131,12 @@ impl Atlas {
             children.remove(orphan);
             self.insert_under(parent.get(), orphan);
         }
+    }
+
+    /// For a mapping of the kernel's, which lies in no other chunk.
+    pub(super) fn replace(&self, chunk: Ref<Chunk>, remapped: Ref<Chunk>) {
+        self.remove(chunk);
+        self.insert(&Site { parent: None, touching_before: None }, remapped);
     }
 
     fn insert_under(&self, parent: Option<Ref<Chunk>>, chunk: Ref<Chunk>) {

@@ -97,6 +97,11 @@ impl Chunk {
         self.touch(next);
     }
 
+    /// Only before the atlas or the arena has it.
+    pub fn move_to(&self, start: Address) {
+        self.range.set(Range { start, ..self.range() });
+    }
+
     /// Its blocks may hold the only pointers to what malloc gave, which are then no leak.
     pub fn set_searched(&self, is_searched: bool) {
         if self.pool.provider.traits.host_accessible {

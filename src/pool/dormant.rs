@@ -122,6 +122,6 @@ impl Pool {
         is_first_chunk_alone
             && arena.heap.capacity() <= MAX_BOOKKEEPING
             && arena.unreported.is_none()
-            && arena.samples.interval == 0
+            && arena.pace.interval == 0
     }
 }

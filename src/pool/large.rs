@@ -57,7 +57,7 @@ impl Pool {
     }
 
     #[inline(always)]
-    fn plain_arena(&self) -> Option<Locked<'_>> {
+    pub(super) fn plain_arena(&self) -> Option<Locked<'_>> {
         let is_plain = self.watch.is_none()
             && !self.provider.traits.chunk_per_block
             && !self.provider.is_inherited()
@@ -68,7 +68,7 @@ impl Pool {
 
 impl Arena {
     #[inline(always)]
-    fn block_starting_at(&self, address: Address) -> Option<Ref<Extent>> {
+    pub(super) fn block_starting_at(&self, address: Address) -> Option<Ref<Extent>> {
         self.extents().first_from(address).filter(|extent| {
             extent.range().start == address && matches!(extent.usage(), Some(Usage::Block { .. }))
         })

@@ -27,6 +27,7 @@ mod overflow;
 mod pressure;
 mod reallocate;
 mod refill;
+mod remap;
 mod ring;
 mod room;
 mod sample;
@@ -37,6 +38,7 @@ mod states;
 mod stats;
 mod stream;
 mod survey;
+mod tally;
 mod transfer;
 mod watch;
 
@@ -46,10 +48,10 @@ pub use halt::halt_doomed_pools;
 pub use lender::Lender;
 pub use lifecycle::Options;
 pub use pressure::PressureCallback;
-pub use sample::Tally;
 pub use slab_free::{free_fast, free_overflowed, free_run};
 pub use stats::Stats;
 pub use survey::{Content, Piece, Summary, Survey};
+pub use tally::Tally;
 
 use crate::base::{Address, TreeLinks};
 use crate::error::{Identity, Result};

@@ -1,4 +1,4 @@
-//! Resizing a block: in place where possible, and otherwise by copying.
+//! Resizing a block: in place where possible, and otherwise by remapping or copying.
 
 use super::Pool;
 use super::arena::{Extent, Usage};
@@ -71,6 +71,9 @@ impl Pool {
         if self.extend(arena, extent, len).is_some() {
             self.sample_extent(address, size);
             return Ok(address);
+        }
+        if let Some(moved) = self.remap(old, size) {
+            return Ok(moved);
         }
         // A shortage may have cleared the way, and less may fit.
         self.resize_by_moving(old, size).or_else(|error| {

@@ -5,11 +5,11 @@
 //! counted in blocks, and its mask is cut short just before the pick, which then takes the slow path.
 
 use super::Pool;
-use super::arena::Arena;
 use super::cache::Cache;
 use super::class::{self, Class};
 use super::states::{GROUP, NOTED};
-use crate::base::{Address, GIB, HeapFull, KIB, Order, Ref, Tree, TreeLinks};
+use super::tally::Amount;
+use crate::base::{Address, GIB, KIB, Ref};
 use crate::error::{Error, Result, Site};
 use crate::sys::clock;
 use std::cell::Cell;
@@ -68,58 +68,9 @@ pub struct Countdown {
 
 pub type Countdowns = [Cell<Countdown>; class::COUNT];
 
-/// Estimates, from samples.
-#[derive(Clone, Copy, Default)]
-pub struct Amount {
-    pub blocks: f64,
-    pub bytes: f64,
-}
-
-#[derive(Clone, Copy)]
-pub struct Tally {
-    pub site: Site,
-    pub allocated: Amount,
-    pub freed: Amount,
-}
-
-struct Account {
-    tally: Cell<Tally>,
-    links: TreeLinks<Self>,
-}
-
-impl Order for Account {
-    type Member = Self;
-    type Key = usize;
-    fn links(account: &Self) -> &TreeLinks<Self> {
-        &account.links
-    }
-    fn key(account: &Self) -> usize {
-        account.tally.get().site.id()
-    }
-}
-
-/// A live block that was picked.
-struct Sample {
-    block: Address,
-    amount: Amount,
-    account: Ref<Account>,
-    links: TreeLinks<Self>,
-}
-
-impl Order for Sample {
-    type Member = Self;
-    type Key = Address;
-    fn links(sample: &Self) -> &TreeLinks<Self> {
-        &sample.links
-    }
-    fn key(sample: &Self) -> Address {
-        sample.block
-    }
-}
-
-pub struct Samples {
-    live: Tree<Sample>,
-    accounts: Tree<Account>,
+/// How fast samples come. Under the arena's lock.
+#[derive(Default)]
+pub struct Pace {
     /// The interval that was asked for, or 0 if the pool has never been profiled.
     pub interval: usize,
     adapts: bool,
@@ -128,69 +79,12 @@ pub struct Samples {
     credited_at_ms: u64,
 }
 
-impl Samples {
-    pub fn new() -> Self {
-        let (live, accounts, extents) = (Tree::new(), Tree::new(), Runs::default());
-        Self { live, accounts, interval: 0, adapts: false, extents, credit: 0, credited_at_ms: 0 }
-    }
-
-    pub fn tally_after(&self, site: usize) -> Option<Tally> {
-        self.accounts.at_least(site + 1).map(|account| account.tally.get())
-    }
-
+impl Pace {
     fn earn_credit(&mut self) -> i64 {
         let now = clock::now_ms();
         let earned = now - std::mem::replace(&mut self.credited_at_ms, now);
         self.credit = (self.credit + earned as i64).min(BURST);
         self.credit
-    }
-}
-
-impl Amount {
-    fn plus(self, other: Self) -> Self {
-        Self { blocks: self.blocks + other.blocks, bytes: self.bytes + other.bytes }
-    }
-}
-
-impl Arena {
-    /// Counts a block as freed, if it was picked.
-    #[inline(always)]
-    pub(super) fn end_sample(&mut self, block: Address) {
-        if !self.samples.live.is_empty() {
-            self.end_any_sample(block);
-        }
-    }
-
-    fn end_any_sample(&mut self, block: Address) {
-        let Some(sample) = self.samples.live.get(block) else { return };
-        let tally = &sample.account.tally;
-        tally.set(Tally { freed: tally.get().freed.plus(sample.amount), ..tally.get() });
-        self.samples.live.remove(sample);
-        // SAFETY: only that tree led to it.
-        unsafe { self.heap.delete(sample) };
-    }
-
-    pub(super) fn end_all_samples(&mut self) {
-        while let Some(sample) = self.samples.live.first() {
-            self.end_sample(sample.block);
-        }
-    }
-
-    fn add_sample(&mut self, block: Address, amount: Amount, site: Site) -> Result<(), HeapFull> {
-        let account = match self.samples.accounts.get(site.id()) {
-            Some(account) => account,
-            None => {
-                let tally = Tally { site, allocated: Amount::default(), freed: Amount::default() };
-                let account = Account { tally: Cell::new(tally), links: TreeLinks::new() };
-                self.heap.put(account).inspect(|&account| self.samples.accounts.insert(account))?
-            }
-        };
-        self.end_sample(block);
-        let sample = self.heap.put(Sample { block, amount, account, links: TreeLinks::new() })?;
-        self.samples.live.insert(sample);
-        let tally = account.tally.get();
-        account.tally.set(Tally { allocated: tally.allocated.plus(amount), ..tally });
-        Ok(())
     }
 }
 
@@ -206,18 +100,17 @@ impl Pool {
             });
         }
         let mut arena = self.arena.lock();
-        let samples = &mut arena.samples;
-        (samples.interval, samples.adapts) =
-            (interval.unwrap_or(DEFAULT_INTERVAL), interval.is_none());
-        (samples.credit, samples.credited_at_ms) = (BURST, clock::now_ms());
-        self.set_interval(samples, samples.interval);
+        let pace = &mut arena.pace;
+        (pace.interval, pace.adapts) = (interval.unwrap_or(DEFAULT_INTERVAL), interval.is_none());
+        (pace.credit, pace.credited_at_ms) = (BURST, clock::now_ms());
+        self.set_interval(pace, pace.interval);
         Ok(())
     }
 
     pub fn stop_profile(&self) -> Result<()> {
         self.pass_gate()?;
         let mut arena = self.arena.lock();
-        arena.samples.adapts = false;
+        arena.pace.adapts = false;
         self.sampling.interval.store(0, Relaxed);
         Ok(())
     }
@@ -227,19 +120,18 @@ impl Pool {
         self.sampling.interval.load(Relaxed) != 0
     }
 
-    fn set_interval(&self, samples: &mut Samples, interval: usize) {
-        let gap = samples.extents.restart(interval, self.identity.serial as usize);
+    fn set_interval(&self, pace: &mut Pace, interval: usize) {
+        let gap = pace.extents.restart(interval, self.identity.serial as usize);
         self.sampling.bytes_to_go.store(gap as isize, Relaxed);
         self.sampling.interval.store(interval, Relaxed);
         self.sampling.epoch.fetch_add(1, Relaxed);
     }
 
     /// At each tick: goes back to the usual interval once the program has calmed down.
-    pub(super) fn relax_sampling(&self, samples: &mut Samples) {
-        let is_stretched =
-            samples.adapts && self.sampling.interval.load(Relaxed) > samples.interval;
-        if is_stretched && samples.earn_credit() >= BURST / 2 {
-            self.set_interval(samples, samples.interval);
+    pub(super) fn relax_sampling(&self, pace: &mut Pace) {
+        let is_stretched = pace.adapts && self.sampling.interval.load(Relaxed) > pace.interval;
+        if is_stretched && pace.earn_credit() >= BURST / 2 {
+            self.set_interval(pace, pace.interval);
         }
     }
 
@@ -316,7 +208,7 @@ impl Pool {
     #[cold]
     fn pick_extent(&self, block: Address, size: usize) {
         let (mut arena, mut bytes) = (self.arena.lock(), 0);
-        let (runs, to_go) = (&mut arena.samples.extents, &self.sampling.bytes_to_go);
+        let (runs, to_go) = (&mut arena.pace.extents, &self.sampling.bytes_to_go);
         while to_go.load(Relaxed) < 0 {
             to_go.fetch_add(1 + runs.next_gap() as isize, Relaxed);
             bytes += runs.len;
@@ -336,14 +228,11 @@ impl Pool {
             arena.add_sample(block, amount, site).map(|()| found.set_state(NOTED))
         });
         let Ok((mut arena, _)) = added else { return };
-        let samples = &mut arena.samples;
-        samples.credit -= 1;
-        if samples.adapts && samples.earn_credit() <= -SAMPLES_PER_STEP {
-            samples.credit = 0;
-            self.set_interval(
-                samples,
-                (2 * self.sampling.interval.load(Relaxed)).min(MAX_INTERVAL),
-            );
+        let pace = &mut arena.pace;
+        pace.credit -= 1;
+        if pace.adapts && pace.earn_credit() <= -SAMPLES_PER_STEP {
+            pace.credit = 0;
+            self.set_interval(pace, (2 * self.sampling.interval.load(Relaxed)).min(MAX_INTERVAL));
         }
     }
 }

@@ -70,7 +70,7 @@ impl Pool {
         self.collect(Reach::Idle);
         let mut arena = self.arena.lock();
         arena.set_watermark(0);
-        self.relax_sampling(&mut arena.samples);
+        self.relax_sampling(&mut arena.pace);
         let excess = arena.take_idle_bytes().saturating_sub(IDLE_ALLOWED);
         drop(arena);
         reclaimed.and(if excess > 0 { self.shed(excess, false) } else { Ok(()) })

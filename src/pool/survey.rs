@@ -4,8 +4,8 @@
 
 use super::arena::{Arena, Extent, Usage};
 use super::class::Class;
-use super::sample::Tally;
 use super::states::{GROUP, is_live};
+use super::tally::Tally;
 use super::{Pool, Stats, atlas};
 use crate::base::{Address, Range, Ref};
 use crate::error::{Identity, Result};
@@ -183,11 +183,11 @@ impl Survey {
 
     /// `None` if the pool has never been profiled.
     pub fn sampling_interval(&self) -> Option<usize> {
-        self.look(|pool| Some(pool.arena.lock().samples.interval).filter(|&interval| interval > 0))
+        self.look(|pool| Some(pool.arena.lock().pace.interval).filter(|&interval| interval > 0))
     }
 
     pub fn tallies(&self) -> impl Iterator<Item = Tally> {
-        let after = |site| self.look(|pool| pool.arena.lock().samples.tally_after(site));
+        let after = |site| self.look(|pool| pool.arena.lock().tallies.after(site));
         std::iter::successors(after(0), move |last| after(last.site.id()))
     }
 }

@@ -218,6 +218,12 @@ impl Source for Os {
         unsafe { discard(range) }
     }
 
+    /// The new pages get the old ones' policy and advice.
+    fn remap(&self, allocation: Range, len: usize) -> Option<Address> {
+        // SAFETY: a source is given only its own allocations, which nobody is using meanwhile.
+        unsafe { memory::remap(allocation.start.0, allocation.len, len) }.ok().map(Address)
+    }
+
     /// Left to itself, khugepaged fills the gaps again to make huge pages.
     fn note_sparse(&self, allocation: Range, sparse: bool) {
         if self.wants_huge_pages(allocation.len) {

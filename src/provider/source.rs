@@ -161,6 +161,12 @@ pub trait Source: Sync {
         unsupported()
     }
 
+    /// Lengthens a whole allocation, contents and all, and says where it starts now. `None` leaves
+    /// it as it was. Under the atlas's lock and a pool's.
+    fn remap(&self, _allocation: Range, _len: usize) -> Option<Address> {
+        None
+    }
+
     fn copy(&self, _from: Range, _to: Address) -> Outcome {
         unsupported()
     }

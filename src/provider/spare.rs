@@ -2,7 +2,7 @@
 
 use super::os::OS;
 use super::{Grant, Outcome, Source, Traits};
-use crate::base::{MIB, Range};
+use crate::base::{Address, MIB, Range};
 use crate::sys::lock::{Lock, Rank, RawLock};
 
 const MAX_PIECES: usize = 16;
@@ -79,6 +79,10 @@ impl Source for Spare {
 
     fn purge(&self, range: Range) -> Outcome {
         OS.purge(range)
+    }
+
+    fn remap(&self, allocation: Range, len: usize) -> Option<Address> {
+        OS.remap(allocation, len)
     }
 
     fn note_sparse(&self, allocation: Range, sparse: bool) {

@@ -3,7 +3,7 @@
 use super::file::Fd;
 use super::seam::{self, Result, SystemError};
 use nix::errno::Errno;
-use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
+use nix::sys::mman::{self, MRemapFlags, MapFlags, MmapAdvise, ProtFlags};
 use nix::unistd::{SysconfVar, sysconf};
 use std::ffi::{CStr, c_void};
 use std::num::NonZeroUsize;
@@ -123,6 +123,19 @@ pub fn map(len: usize) -> Result<usize> {
 pub unsafe fn unmap(address: usize, len: usize) -> Result {
     // SAFETY: the caller's promise.
     seam::command(c"munmap", &[address, len], || unsafe { mman::munmap(pointer(address)?, len) })
+}
+
+/// Lengthens a private mapping, moving its pages if it must. Returns their address.
+///
+/// # Safety
+/// The library mapped the range, and nothing uses the old addresses after a move.
+pub unsafe fn remap(address: usize, len: usize, new_len: usize) -> Result<usize> {
+    let flags = MRemapFlags::MREMAP_MAYMOVE;
+    seam::call(c"mremap", &[address, len, new_len, flags.bits() as usize], || {
+        // SAFETY: the caller's promise. Without MREMAP_FIXED, no other mapping is replaced.
+        let start = unsafe { mman::mremap(pointer(address)?, len, new_len, flags, None) };
+        Ok(start?.as_ptr().expose_provenance())
+    })
 }
 
 /// # Safety

@@ -3,6 +3,7 @@
 use crate::base::KIB;
 
 pub const UNIT: usize = 64 * KIB;
+pub const LONGEST_SLAB: usize = UNIT;
 pub const COUNT: usize = 2;
 
 pub const THIRDS: Class = Class { index: 0, size: 20 * KIB, inverse: 0xcccc_cccc_cccc_cccd };

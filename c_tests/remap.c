@@ -1,0 +1,89 @@
+// Growing a very large block, which moves its pages if it has a chunk to itself.
+#include "support/fixtures.h"
+#include "support/seam.h"
+
+#define LARGE (40 * MIB)
+#define LARGER (70 * MIB)
+#define PAINTED (64 * KIB)
+
+// Only the ends, so that most pages are never touched.
+static char *new_large(pool_t *pool) {
+  char *block = BLOCK(pool_malloc(pool, LARGE));
+  paint(block, PAINTED, 1);
+  paint(block + LARGE - PAINTED, PAINTED, 2);
+  return block;
+}
+
+static char *grow(pool_t *pool, char *block, size_t size) {
+  block = BLOCK(pool_realloc(pool, block, size));
+  CHECK(is_painted(block, PAINTED, 1) && is_painted(block + LARGE - PAINTED, PAINTED, 2));
+  CHECK_GE(usable_size(pool, block), size);
+  CHECK_EQ(info_of(block + size - 1).block, block);
+  block[size - 1] = 1;
+  return block;
+}
+
+TEST(a_block_grows_under_a_limit_that_has_no_room_for_a_copy) {
+  pool_t *pool = new_pool(NULL, .limit = LARGER + MIB);
+  char *block = grow(pool, new_large(pool), LARGER);
+  CHECK_LE(stats_of(pool).reserved_bytes, LARGER + MIB);
+  CHECK_NO_BLOCK(pool_realloc(pool, block, LARGER + 2 * MIB), POOL_ERROR_LIMIT_EXCEEDED);
+  CHECK_OK(pool_free(NULL, grow(pool, block, LARGER + MIB)));
+  CHECK_OK(pool_trim(pool, 0));
+  CHECK_EQ(stats_of(pool).reserved_bytes, 0);
+}
+
+TEST(the_old_address_is_a_freed_block) {
+  pool_t *pool = new_pool(NULL);
+  char *block = new_large(pool), *old = block;
+  // A mapping with free addresses after it grows where it is.
+  for (size_t size = LARGER; block == old; size *= 2) block = grow(pool, block, size);
+  CHECK_EQ(pool_free(pool, old), POOL_ERROR_DOUBLE_FREE);
+  CHECK_EQ(stats_of(pool).live_blocks, 1);
+}
+
+TEST(a_neighbour_stays_where_it_is) {
+  pool_t *pool = new_pool(NULL, .chunk_size = LARGE + 2 * MIB);
+  char *block = new_large(pool), *neighbour = BLOCK(pool_malloc(pool, MIB));
+  CHECK_EQ(info_of(neighbour).chunk, info_of(block).chunk);
+  paint(neighbour, MIB, 3);
+  grow(pool, block, LARGER);
+  CHECK(is_painted(neighbour, MIB, 3));
+  CHECK_OK(pool_free(pool, neighbour));
+}
+
+TEST(purged_pages_count_again_and_old_contents_are_still_cleared) {
+  pool_t *pool = new_pool(NULL);
+  char *block = BLOCK(pool_realloc(pool, grow(pool, new_large(pool), LARGER), LARGE));
+  CHECK_OK(pool_trim(pool, 0));
+  CHECK_EQ(stats_of(pool).reserved_bytes, LARGE);
+  block = grow(pool, block, 2 * LARGER);
+  CHECK_EQ(stats_of(pool).reserved_bytes, info_of(block).chunk_size);
+  BLOCK(pool_realloc(pool, block, MIB));
+  CHECK(is_filled(BLOCK(pool_calloc(pool, 1, 2 * LARGER)), 2 * LARGER, 0));
+}
+
+static size_t refusals;
+
+static bool refuse_mremap(const char *name, const uintptr_t arguments[6], intptr_t *result) {
+  (void)arguments;
+  *result = -ENOMEM;
+  return strcmp(name, "mremap") == 0 && ++refusals;
+}
+
+TEST(the_block_is_copied_if_the_kernel_refuses) {
+  seam_install(refuse_mremap);
+  pool_t *pool = new_pool(NULL);
+  heard_t *heard = listen_for_failures();
+  CHECK_OK(pool_free(pool, grow(pool, new_large(pool), LARGER)));
+  CHECK_EQ(refusals, 1);
+  CHECK_EQ(heard->count, 0);
+}
+
+// The kernel moves only what is one mapping, and this makes three.
+TEST(so_is_one_that_the_program_has_advised_in_part) {
+  pool_t *pool = new_pool(NULL);
+  char *block = new_large(pool);
+  CHECK_EQ(madvise(block + 2 * MIB, 2 * MIB, MADV_DONTDUMP), 0);
+  grow(pool, block, LARGER);
+}
