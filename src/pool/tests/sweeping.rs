@@ -137,7 +137,7 @@ fn a_scratch_block_is_reused_among_scattered_free_ones() {
 
 #[test]
 fn slabs_of_few_blocks_lengthen_only_where_addresses_are_free() {
-    for (limit, longest) in [(None, 16), (Some(GIB), 4)] {
+    for (limit, longest) in [(None, 64), (Some(GIB), 4)] {
         let pool = TestPool::on(OS, Options { limit, ..Options::default() });
         let blocks = fill(&pool, 64 * KIB, 32 * MIB);
         assert_eq!(blocks.iter().map(|&block| slab_of(&pool, block).count()).max(), Some(longest));
