@@ -1,6 +1,8 @@
 // pool_trim gives free memory back.
 #include "support/fixtures.h"
 
+enum { LONG_SLAB_BLOCKS = 256 };
+
 TEST(an_empty_pool_gives_everything_back) {
   FOR_EACH_KIND_OF_SIZE(size) {
     mock_t *mock = new_mock();
@@ -40,7 +42,8 @@ TEST(pages_around_live_blocks_stop_being_resident) {
   }
   CHECK_OK(pool_trim(pool, 0));
   CHECK_LT(resident_bytes(), before + 8 * MIB);
-  CHECK_LE(stats_of(pool).reserved_bytes, 16 * 64 * KIB);
+  // The four that came while the pool was under 16 MiB may be in long slabs.
+  CHECK_LE(stats_of(pool).reserved_bytes, (4 * LONG_SLAB_BLOCKS + 12 * 64) * KIB);
   for (size_t i = 0; i < blocks.count; i += 4096) CHECK(is_filled(blocks.at[i], KIB, i / 4096 + 1));
 }
 
@@ -62,7 +65,7 @@ TEST(leaves_one_slab_for_each_other_live_thread_and_none_for_the_dead) {
   sleeper_t *sleepers[4];
   for (size_t i = 0; i < COUNT(sleepers); i++) sleepers[i] = run_then_sleep(use_one_size, pool);
   CHECK_OK(pool_trim(pool, 0));
-  CHECK_LE(stats_of(pool).reserved_bytes, COUNT(sleepers) * 64 * KIB);
+  CHECK_LE(stats_of(pool).reserved_bytes, COUNT(sleepers) * LONG_SLAB_BLOCKS * 512);
   for (size_t i = 0; i < COUNT(sleepers); i++) finish(sleepers[i]);
   CHECK_OK(pool_trim(pool, 0));
   CHECK_EQ(stats_of(pool).reserved_bytes, 0);

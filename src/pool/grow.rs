@@ -23,6 +23,8 @@ const STEPS_IN_BUFFER: usize = 8;
 const NEAR_CHUNK: usize = 4 * KIB;
 /// Addresses to spare, since a hole that has been purged takes them and nothing else.
 const RESERVED_PER_LIMIT: usize = 4;
+/// Enough for all that a pool holds to become blocks of 48 B.
+const HELD_PER_BOOKKEEPING: usize = 32;
 
 type Grown<'a> = Result<(Locked<'a>, Ref<Extent>)>;
 
@@ -30,7 +32,7 @@ impl Pool {
     /// Adds a chunk that can hold `request`. Returns its hole.
     #[cold]
     pub(super) fn grow<'a>(&'a self, arena: Locked<'a>, request: &Request) -> Grown<'a> {
-        let arena = self.without_empty_chunks(arena);
+        let arena = self.with_bookkeeping_ahead(self.without_empty_chunks(arena));
         let mut wish = self.chunk_wish(&arena, request.room);
         if self.provider.traits.is_near && self.chunk_size.is_none() && wish < 2 * request.alignment
         {
@@ -110,6 +112,19 @@ impl Pool {
         self.give_back_empty_chunks(&mut { usize::MAX }, true)
             .unwrap_or_else(|error| self.defer(&error));
         self.arena.lock()
+    }
+
+    /// Under RLIMIT_AS, chunks can take every address. Small blocks in them will need states.
+    fn with_bookkeeping_ahead<'a>(&'a self, mut arena: Locked<'a>) -> Locked<'a> {
+        while self.provider.traits.anonymous
+            && self.metadata_provider.traits.anonymous
+            && arena.heap.capacity() < arena.held() / HELD_PER_BOOKKEEPING
+            && process::has_address_limit()
+        {
+            let Ok(grown) = self.grow_heap(arena) else { return self.arena.lock() };
+            arena = grown;
+        }
+        arena
     }
 
     fn acquire<'a>(
