@@ -33,6 +33,15 @@ TEST(a_block_grows_under_a_limit_that_has_no_room_for_a_copy) {
   CHECK_EQ(stats_of(pool).reserved_bytes, 0);
 }
 
+TEST(no_step_to_a_gibibyte_holds_two_copies) {
+  pool_t *pool = new_pool(NULL);
+  char *block = new_large(pool);
+  for (size_t size = LARGER; size < GIB; size += size / 2) {
+    block = grow(pool, block, size);
+    CHECK_EQ(stats_of(pool).peak_reserved_bytes, info_of(block).chunk_size);
+  }
+}
+
 TEST(the_old_address_is_a_freed_block) {
   pool_t *pool = new_pool(NULL);
   char *block = new_large(pool), *old = block;

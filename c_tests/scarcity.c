@@ -43,7 +43,7 @@ TEST(most_of_a_256_mib_address_space_can_be_had_and_had_again) {
   set_limit(RLIMIT_AS, 256 * MIB);
   pool_t *pool = new_pool(NULL, .picture_path = "full.html");
   void *last = NULL;
-  FOR_EACH(size, MIB, 4 * KIB, 17 * MIB, 100 * KIB, 256, 64) {
+  FOR_EACH(size, MIB, 4 * KIB, 17 * MIB, 100 * KIB, 256, 96) {
     // Chunks that were sized for smaller blocks would hold only one of these each.
     if (size > 16 * MIB) CHECK_OK(pool_trim(pool, 0));
     CHECK_GT(fill(pool, size, &last), 200 * MIB);

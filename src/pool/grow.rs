@@ -23,8 +23,8 @@ const STEPS_IN_BUFFER: usize = 8;
 const NEAR_CHUNK: usize = 4 * KIB;
 /// Addresses to spare, since a hole that has been purged takes them and nothing else.
 const RESERVED_PER_LIMIT: usize = 4;
-/// Enough for all that a pool holds to become blocks of 48 B.
-const HELD_PER_BOOKKEEPING: usize = 32;
+/// Enough for all that a pool holds to become blocks of 96 B.
+const HELD_PER_BOOKKEEPING: usize = 64;
 
 type Grown<'a> = Result<(Locked<'a>, Ref<Extent>)>;
 

@@ -15,57 +15,59 @@ const REMAPPED_FROM: usize = 16 * MIB;
 const STEP: usize = 2 * MIB;
 
 impl Pool {
-    /// Gives `None` before it has changed anything. Both locks are held throughout, so that nothing
-    /// can fail once the pages have moved.
+    /// Gives `None` before it has changed anything. Both locks are held across the kernel's call,
+    /// so that nothing can fail once the pages have moved.
     pub(super) fn remap(&self, old: Range, size: usize) -> Option<Address> {
         if old.len < REMAPPED_FROM || !self.provider.traits.anonymous || !self.is_conceivable(size)
         {
             return None;
         }
         let len = self.good_size(size);
-        let atlas = atlas::lock();
-        let mut arena = self.plain_arena()?;
-        let extent = arena.block_starting_at(old.start).filter(|&extent| arena.is_alone(extent))?;
+        loop {
+            let atlas = atlas::lock();
+            let mut arena = self.plain_arena()?;
+            let extent = arena.block_starting_at(old.start)?;
+            let grant = self.plan_remap(&arena, extent, len)?;
+            let larger = arena
+                .prepare()
+                .and_then(|()| Chunk::create(&mut arena.heap, self.reference(), grant));
+            let Ok(larger) = larger else {
+                drop(atlas);
+                self.grow_heap(arena).ok()?;
+                continue;
+            };
+            let (chunk, source) = (extent.region, self.provider.source());
+            let Some(start) = source.remap(chunk.range(), grant.range.len) else {
+                // SAFETY: made above, and never shared.
+                unsafe { Chunk::destroy(larger, &mut arena.heap) };
+                return None;
+            };
+            larger.move_to(start);
+            if chunk.is_sparse.get() {
+                source.note_sparse(larger.range(), false);
+            }
+            atlas.replace(chunk, larger);
+            // SAFETY: the atlas has just let go of that chunk.
+            unsafe { arena.rehouse(extent, larger, len) };
+            drop((arena, atlas));
+            self.sample_extent(start, size);
+            return Some(start);
+        }
+    }
+
+    /// What the block's chunk should become, but for where it starts.
+    fn plan_remap(&self, arena: &Arena, extent: Ref<Extent>, len: usize) -> Option<Grant> {
         let chunk = extent.region;
         // Memory that the pool has already is better than more.
-        if arena.extents().best_fit(len, 1, Search::Quick).is_some()
-            || chunk.placement.has_children()
-        {
+        let has_room = arena.extents().best_fit(len, 1, Search::Quick).is_some();
+        if has_room || !arena.is_alone(extent) || chunk.placement.has_children() {
             return None;
         }
-        let backed = chunk.backed_bytes();
-        let most = backed + self.allowance(&arena, len.checked_sub(backed)?).ok()?;
+        let most = chunk.backed_bytes() + self.allowance(arena, 0).ok()?;
         let wish = (len + len / 4).next_multiple_of(STEP).min(most);
         let range = Range { len: wish & !(self.provider.traits.granularity - 1), ..chunk.range() };
-        if range.len < len.max(chunk.range().len) || arena.prepare().is_err() {
-            return None;
-        }
-        let grant = Grant { range, dirty: chunk.touched_bytes() };
-        let larger = Chunk::create(&mut arena.heap, self.reference(), grant).ok()?;
-        let Some(start) = self.provider.source().remap(chunk.range(), range.len) else {
-            // SAFETY: made above, and never shared.
-            unsafe { Chunk::destroy(larger, &mut arena.heap) };
-            return None;
-        };
-
-        larger.move_to(start);
-        if chunk.is_sparse.get() {
-            self.provider.source().note_sparse(larger.range(), false);
-        }
-        atlas.replace(chunk, larger);
-        arena.end_sample(old.start);
-        arena.remember_free(old.start);
-        arena.release(extent);
-        arena.remove(chunk);
-        arena.leaving_chunks.remove(chunk);
-        // SAFETY: removed from both above.
-        unsafe { Chunk::destroy(chunk, &mut arena.heap) };
-        arena.hold(range.len - backed);
-        let hole = arena.add(larger, larger.range());
-        arena.carve(hole, Range { start, len }, Usage::Block { headroom: 0 });
-        drop((arena, atlas));
-        self.sample_extent(start, size);
-        Some(start)
+        (range.len >= len.max(chunk.range().len))
+            .then_some(Grant { range, dirty: chunk.touched_bytes() })
     }
 }
 
@@ -74,5 +76,24 @@ impl Arena {
     fn is_alone(&self, extent: Ref<Extent>) -> bool {
         let last = self.extents().hole_after(extent).unwrap_or(extent);
         Range::between(extent.range().start, last.range().end()) == extent.region.range()
+    }
+
+    /// Swaps a block that is alone, and its chunk, for one of `len` bytes at the start of `larger`.
+    /// The arena must be prepared.
+    ///
+    /// # Safety
+    /// The old chunk is not in the atlas, and will not be used again.
+    unsafe fn rehouse(&mut self, extent: Ref<Extent>, larger: Ref<Chunk>, len: usize) {
+        let chunk = extent.region;
+        self.end_sample(extent.range().start);
+        self.remember_free(extent.range().start);
+        self.release(extent);
+        self.remove(chunk);
+        self.leaving_chunks.remove(chunk);
+        self.hold(larger.range().len - chunk.backed_bytes());
+        // SAFETY: the caller's promise, and the arena has just let go of it.
+        unsafe { Chunk::destroy(chunk, &mut self.heap) };
+        let hole = self.add(larger, larger.range());
+        self.carve(hole, Range { len, ..larger.range() }, Usage::Block { headroom: 0 });
     }
 }
