@@ -77,8 +77,13 @@ impl<T: Listed> List<T> {
 
     /// Front to back. The member just yielded may be removed.
     pub fn iter(&self) -> impl Iterator<Item = Ref<T>> + use<T> {
-        let mut upcoming = self.front();
-        let back = self.back();
+        self.iter_from(None)
+    }
+
+    /// The same, once round from `first` if there is one.
+    pub fn iter_from(&self, first: Option<Ref<T>>) -> impl Iterator<Item = Ref<T>> + use<T> {
+        let mut upcoming = first.or(self.front());
+        let back = upcoming.and_then(|first| first.links().previous.get());
         std::iter::from_fn(move || {
             let member = upcoming?;
             upcoming = if Some(member) == back { None } else { member.links().next.get() };

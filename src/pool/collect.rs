@@ -21,7 +21,8 @@ const GROWTH_PER_LETTING_GO: usize = MIB;
 pub enum Reach {
     /// All but the slabs that rings are sweeping or growing into.
     Growing,
-    /// Those too, where no live thread is sweeping them, and a few parked slabs.
+    /// Those too, where no live thread is sweeping them, and a few parked slabs. But only a
+    /// glance at a long ring.
     Idle,
     /// The calling thread's current slabs, and every parked slab.
     Trim,
@@ -52,7 +53,7 @@ impl Pool {
             Reach::Trim | Reach::Pressure => usize::MAX,
         });
         // SAFETY: the ring has unlinked the slab, which has no live block and is not the bin's.
-        ring.remove_unused(reach == Reach::Growing, |slab| unsafe {
+        ring.remove_unused(reach == Reach::Growing, reach == Reach::Idle, |slab| unsafe {
             let mut arena = self.arena.lock();
             Slab::destroy(slab, &mut arena);
             self.usage_hint.store(arena.used(), Relaxed);

@@ -15,6 +15,9 @@ const MANY_BLOCKS: usize = 32;
 const BARREN_SWEEPS_OF_FEW: u8 = 3;
 /// A loop that cycles through more slabs than this is not worth keeping to them.
 const ADVANCES_PER_MARK: u8 = 64;
+/// Looking at every slab made the slowest call on the `latency` workload take milliseconds.
+const GLANCES_PER_LAP: usize = 16;
+const SHORTEST_GLANCE: usize = 128;
 
 type Pick = Cell<Option<Ref<Slab>>>;
 
@@ -32,6 +35,7 @@ pub struct Ring {
     /// Where the sweep goes back to once that slab has drained, so that a hot loop keeps to a few.
     mark: Pick,
     advances: Cell<u8>,
+    glanced_to: Pick,
 }
 
 impl Ring {
@@ -45,6 +49,7 @@ impl Ring {
             nursery: Cell::new(None),
             mark: Cell::new(None),
             advances: Cell::new(0),
+            glanced_to: Cell::new(None),
         }
     }
 
@@ -133,15 +138,28 @@ impl Ring {
         })
     }
 
-    /// Unlinks each slab that has no live block, bar the current one, and passes it on.
-    pub fn remove_unused(&self, keep_nursery: bool, mut removed: impl FnMut(Ref<Slab>)) {
+    /// Unlinks each slab that has no live block, bar the current one, and passes it on. A glance
+    /// stops at a long run of slabs in use, and the next one goes on from there.
+    pub fn remove_unused(
+        &self,
+        keep_nursery: bool,
+        is_glance: bool,
+        mut removed: impl FnMut(Ref<Slab>),
+    ) {
         let current = self.current.get();
         let kept = [current, self.nursery().filter(|_| keep_nursery && current.is_some())];
-        for slab in
-            self.slabs.iter().filter(|&slab| !kept.contains(&Some(slab)) && slab.is_unused())
-        {
-            self.unlink(slab);
-            removed(slab);
+        let patience = (self.len.get() / GLANCES_PER_LAP).max(SHORTEST_GLANCE);
+        let mut run = 0;
+        for slab in self.slabs.iter_from(self.glanced_to.take()) {
+            if !kept.contains(&Some(slab)) && slab.is_unused() {
+                self.unlink(slab);
+                removed(slab);
+                run = 0;
+            } else if is_glance && run == patience {
+                return self.glanced_to.set(Some(slab));
+            } else {
+                run += 1;
+            }
         }
     }
 
@@ -232,6 +250,9 @@ impl Ring {
     }
 
     fn unlink(&self, slab: Ref<Slab>) {
+        if self.glanced_to.get() == Some(slab) {
+            self.glanced_to.set(self.slabs.iter_from(Some(slab)).nth(1));
+        }
         self.slabs.remove(slab);
         self.len.set(self.len.get() - 1);
         for pick in [&self.nursery, &self.mark] {

@@ -5,6 +5,7 @@ use crate::base::{Address, GIB, KIB, MIB, Range, Ref};
 use crate::error::Code;
 use crate::pool::Options;
 use crate::pool::arena::Usage;
+use crate::pool::collect::Reach;
 use crate::pool::front::Table;
 use crate::pool::slab::Slab;
 use crate::pool::states::FREE;
@@ -123,6 +124,21 @@ fn memory_freed_in_one_size_serves_another() {
         fill(&pool, size, 20 * MIB).into_iter().for_each(|block| pool.release(block).unwrap());
     }
     assert!(pool.stats().unwrap().peak_held <= 34 * MIB);
+}
+
+#[test]
+fn glances_at_a_long_ring_find_every_unused_slab_in_turn() {
+    let pool = TestPool::on(OS, Options { limit: Some(GIB), ..Options::default() });
+    let blocks = fill(&pool, 8 * KIB, 256 * MIB);
+    // Every slab wakes, and one in 512 has nothing left.
+    let is_freed = |index: &usize| index.is_multiple_of(8) || index / 8 % 512 == 300;
+    (0..blocks.len()).filter(is_freed).for_each(|index| pool.release(blocks[index]).unwrap());
+    let recycled_after = |glances| {
+        (0..glances).for_each(|_| pool.collect(Reach::Idle));
+        (256 * MIB - pool.arena.lock().used()) / (64 * KIB)
+    };
+    assert!(recycled_after(1) < 8);
+    assert_eq!(recycled_after(16), 8);
 }
 
 #[test]
