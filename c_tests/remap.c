@@ -1,4 +1,6 @@
 // Growing a very large block, which moves its pages if it has a chunk to itself.
+#include <sys/resource.h>
+
 #include "support/fixtures.h"
 #include "support/seam.h"
 
@@ -31,6 +33,32 @@ TEST(a_block_grows_under_a_limit_that_has_no_room_for_a_copy) {
   CHECK_OK(pool_free(NULL, grow(pool, block, LARGER + MIB)));
   CHECK_OK(pool_trim(pool, 0));
   CHECK_EQ(stats_of(pool).reserved_bytes, 0);
+}
+
+TEST(so_it_does_once_spare_memory_has_gone_back) {
+  pool_t *pool = new_pool(NULL, .limit = 100 * MIB);
+  char *block = new_large(pool);
+  CHECK_OK(pool_free(pool, BLOCK(pool_malloc(pool, 30 * MIB))));
+  grow(pool, block, LARGER);
+}
+
+TEST(so_it_does_beside_a_hole_that_has_been_purged) {
+  pool_t *pool = new_pool(NULL, .limit = 100 * MIB);
+  void *other = BLOCK(pool_realloc(pool, BLOCK(pool_malloc(pool, 90 * MIB)), 59 * MIB));
+  CHECK_OK(pool_trim(pool, 0));
+  char *block = new_large(pool);
+  BLOCK(pool_realloc(pool, other, MIB));
+  CHECK_OK(pool_trim(pool, 0));
+  grow(pool, block, LARGER);
+}
+
+TEST(so_it_does_with_no_addresses_to_spare) {
+  need_real_kernel("RLIMIT_AS");
+  pool_t *pool = new_pool(NULL);
+  char *block = new_large(pool);
+  size_t most = mapped_bytes() + LARGER - LARGE + MIB;
+  CHECK_EQ(setrlimit(RLIMIT_AS, &(struct rlimit){most, most}), 0);
+  grow(pool, block, LARGER);
 }
 
 TEST(no_step_to_a_gibibyte_holds_two_copies) {

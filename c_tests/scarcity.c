@@ -130,6 +130,15 @@ static void live_without_symbols(void) {
   for (size_t i = 0; i < 3; i++) CHECK_OK(provider_destroy(i < 2 ? links[i] : chain));
 }
 
+TEST(one_huge_block_leaves_the_remaining_addresses_to_the_program) {
+  need_real_kernel("RLIMIT_AS");
+  set_limit(RLIMIT_AS, mapped_bytes() + 4050 * MIB);
+  pool_t *pool = new_pool(NULL);
+  BLOCK(pool_malloc(pool, 4000 * MIB));
+  BLOCK(pool_malloc(pool, 40 * MIB));
+  CHECK_LT(stats_of(pool).bookkeeping_bytes, 3 * MIB);
+}
+
 TEST(no_call_needs_malloc_unless_it_reads_symbols) {
   size_t before = heap_calls();
   heap_refuse(before + 1, SIZE_MAX);

@@ -133,7 +133,8 @@ impl Atlas {
         }
     }
 
-    /// For a mapping of the kernel's, which lies in no other chunk.
+    /// For a mapping of the kernel's, which lies in no other chunk, unless a program has freed a
+    /// buffer that a pool is still on.
     pub(super) fn replace(&self, chunk: Ref<Chunk>, remapped: Ref<Chunk>) {
         self.remove(chunk);
         self.insert(&Site { parent: None, touching_before: None }, remapped);

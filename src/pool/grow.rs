@@ -8,7 +8,7 @@ use super::room::{Locked, Request};
 use crate::base::{GIB, Heap, HeapFull, KIB, MIB, Range, Ref, Search};
 use crate::error::{Code, Error, Fault, NativeError, Operation, Result};
 use crate::provider::{Ask, BACK_OFF, Grant, Provider};
-use crate::sys::{process, tls};
+use crate::sys::{memory, process, tls};
 
 /// Enough for a slab of each class to 8 KiB, and too small for huge pages.
 pub const FIRST_CHUNK: usize = 2 * MIB;
@@ -25,6 +25,8 @@ const NEAR_CHUNK: usize = 4 * KIB;
 const RESERVED_PER_LIMIT: usize = 4;
 /// Enough for all that a pool holds to become blocks of 96 B.
 const HELD_PER_BOOKKEEPING: usize = 64;
+/// Too little for huge pages, which would make it resident.
+const MOST_AHEAD: usize = 2 * MIB;
 
 type Grown<'a> = Result<(Locked<'a>, Ref<Extent>)>;
 
@@ -32,7 +34,7 @@ impl Pool {
     /// Adds a chunk that can hold `request`. Returns its hole.
     #[cold]
     pub(super) fn grow<'a>(&'a self, arena: Locked<'a>, request: &Request) -> Grown<'a> {
-        let arena = self.with_bookkeeping_ahead(self.without_empty_chunks(arena));
+        let arena = self.with_bookkeeping_ahead(self.without_empty_chunks(arena), request.room);
         let mut wish = self.chunk_wish(&arena, request.room);
         if self.provider.traits.is_near && self.chunk_size.is_none() && wish < 2 * request.alignment
         {
@@ -114,17 +116,21 @@ impl Pool {
         self.arena.lock()
     }
 
-    /// Under RLIMIT_AS, chunks can take every address. Small blocks in them will need states.
-    fn with_bookkeeping_ahead<'a>(&'a self, mut arena: Locked<'a>) -> Locked<'a> {
-        while self.provider.traits.anonymous
+    /// Under RLIMIT_AS, chunks can take every address, and small blocks in them will need states.
+    /// So each chunk brings some bookkeeping with it, if that leaves room for the request.
+    fn with_bookkeeping_ahead<'a>(&'a self, arena: Locked<'a>, room: usize) -> Locked<'a> {
+        let usual = self.usual_chunk_size(&arena);
+        let len = (usual / HELD_PER_BOOKKEEPING).next_power_of_two().min(MOST_AHEAD);
+        let is_wanted = self.provider.traits.anonymous
             && self.metadata_provider.traits.anonymous
+            && len >= Heap::MIN_SEGMENT
             && arena.heap.capacity() < arena.held() / HELD_PER_BOOKKEEPING
             && process::has_address_limit()
-        {
-            let Ok(grown) = self.grow_heap(arena) else { return self.arena.lock() };
-            arena = grown;
+            && memory::has_room_for(len + room);
+        if !is_wanted {
+            return arena;
         }
-        arena
+        self.grow_heap_by(arena, len).unwrap_or_else(|_| self.arena.lock())
     }
 
     fn acquire<'a>(
@@ -208,6 +214,10 @@ impl Pool {
     #[cold]
     pub(super) fn grow_heap<'a>(&'a self, arena: Locked<'a>) -> Result<Locked<'a>> {
         let wish = arena.heap.segment_wish();
+        self.grow_heap_by(arena, wish)
+    }
+
+    fn grow_heap_by<'a>(&'a self, arena: Locked<'a>, wish: usize) -> Result<Locked<'a>> {
         drop(arena);
         let segment = new_segment(&self.metadata_provider, wish, &|error| self.defer(error))?;
         let mut arena = self.arena.lock();

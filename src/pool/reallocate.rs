@@ -4,6 +4,7 @@ use super::Pool;
 use super::arena::{Extent, Usage};
 use super::class;
 use super::locate::Located;
+use super::remap::Need;
 use super::room::{Locked, Request};
 use crate::base::{Address, KIB, Range, Ref};
 use crate::error::{Error, Result};
@@ -72,7 +73,7 @@ impl Pool {
             self.sample_extent(address, size);
             return Ok(address);
         }
-        if let Some(moved) = self.remap(old, size) {
+        if let Some(moved) = self.remap(old, size, Need::Speed) {
             return Ok(moved);
         }
         // A shortage may have cleared the way, and less may fit.
@@ -80,6 +81,7 @@ impl Pool {
             self.extend(self.arena.lock(), extent, self.exact_size(size))
                 .map(|()| address)
                 .inspect(|_| self.sample_extent(address, size))
+                .or_else(|| self.remap(old, size, Need::LastResort))
                 .ok_or(error)
         })
     }

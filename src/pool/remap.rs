@@ -14,10 +14,17 @@ const REMAPPED_FROM: usize = 16 * MIB;
 /// A recent kernel aligns a mapping that is a multiple of this, which keeps its huge pages whole.
 const STEP: usize = 2 * MIB;
 
+#[derive(Clone, Copy)]
+pub enum Need {
+    Speed,
+    /// There was no room for a copy.
+    LastResort,
+}
+
 impl Pool {
     /// Gives `None` before it has changed anything. Both locks are held across the kernel's call,
     /// so that nothing can fail once the pages have moved.
-    pub(super) fn remap(&self, old: Range, size: usize) -> Option<Address> {
+    pub(super) fn remap(&self, old: Range, size: usize, need: Need) -> Option<Address> {
         if old.len < REMAPPED_FROM || !self.provider.traits.anonymous || !self.is_conceivable(size)
         {
             return None;
@@ -27,7 +34,7 @@ impl Pool {
             let atlas = atlas::lock();
             let mut arena = self.plain_arena()?;
             let extent = arena.block_starting_at(old.start)?;
-            let grant = self.plan_remap(&arena, extent, len)?;
+            let grant = self.plan_remap(&arena, extent, len, need)?;
             let larger = arena
                 .prepare()
                 .and_then(|()| Chunk::create(&mut arena.heap, self.reference(), grant));
@@ -56,16 +63,31 @@ impl Pool {
     }
 
     /// What the block's chunk should become, but for where it starts.
-    fn plan_remap(&self, arena: &Arena, extent: Ref<Extent>, len: usize) -> Option<Grant> {
+    fn plan_remap(
+        &self,
+        arena: &Arena,
+        extent: Ref<Extent>,
+        len: usize,
+        need: Need,
+    ) -> Option<Grant> {
         let chunk = extent.region;
-        // Memory that the pool has already is better than more.
-        let has_room = arena.extents().best_fit(len, 1, Search::Quick).is_some();
-        if has_room || !arena.is_alone(extent) || chunk.placement.has_children() {
+        let is_backed = |(hole, place): (Ref<Extent>, _)| hole.region.is_backed(place);
+        let wish = match need {
+            Need::LastResort => self.provider.round_up(len),
+            // Memory that the pool has already is better than more.
+            _ if arena.extents().best_fit(len, 1, Search::Quick).is_some_and(is_backed) => {
+                return None;
+            }
+            Need::Speed => (len + len / 4).next_multiple_of(STEP),
+        };
+        if !arena.is_alone(extent) || chunk.placement.has_children() {
             return None;
         }
         let most = chunk.backed_bytes() + self.allowance(arena, 0).ok()?;
-        let wish = (len + len / 4).next_multiple_of(STEP).min(most);
-        let range = Range { len: wish & !(self.provider.traits.granularity - 1), ..chunk.range() };
+        let range = Range {
+            len: wish.min(most) & !(self.provider.traits.granularity - 1),
+            ..chunk.range()
+        };
         (range.len >= len.max(chunk.range().len))
             .then_some(Grant { range, dirty: chunk.touched_bytes() })
     }
