@@ -75,6 +75,15 @@ TEST(calloc_does_not_touch_fresh_pages) {
   CHECK_EQ(block[256 * MIB - 1], 0);
 }
 
+/* Two pages of bookkeeping, the block's own, and a share of the front table. */
+TEST(a_pool_of_one_block_keeps_under_four_pages_resident) {
+  need_real_kernel("resident memory");
+  enum { POOLS = 1000 };
+  size_t before = resident_bytes();
+  for (int i = 0; i < POOLS; i++) memset(BLOCK(pool_malloc(new_pool(NULL), 64)), 1, 64);
+  CHECK_LT(resident_bytes() - before, POOLS * 16 * KIB);
+}
+
 TEST(every_alignment_to_a_gibibyte_works) {
   pool_t *pool = new_pool(NULL);
   for (size_t alignment = 1; alignment <= GIB; alignment *= 2) {

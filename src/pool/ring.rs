@@ -27,7 +27,7 @@ pub struct Ring {
     len: Cell<usize>,
     /// Full slabs, left out of the sweep until a free wakes them.
     parked: List<Slab>,
-    parked_len: Cell<usize>,
+    parked_len: Cell<u32>,
     /// The slab that the bin points into.
     current: Pick,
     /// The one slab that has unborn blocks.
@@ -54,7 +54,7 @@ impl Ring {
     }
 
     pub fn slab_count(&self) -> usize {
-        self.len.get() + self.parked_len.get()
+        self.len.get() + self.parked_len.get() as usize
     }
 
     pub fn nursery(&self) -> Option<Ref<Slab>> {

@@ -23,7 +23,7 @@ pub struct Slab {
     pub parked: Cell<bool>,
     /// Sweeps in a row that found nothing.
     pub barren_sweeps: Cell<u8>,
-    state_bytes: usize,
+    state_bytes: u16,
     extent: Ref<Extent>,
 }
 
@@ -58,7 +58,7 @@ impl Slab {
             published: Cell::new(None),
             parked: Cell::new(false),
             barren_sweeps: Cell::new(0),
-            state_bytes,
+            state_bytes: state_bytes as u16,
             extent: arena.carve(hole, place, Usage::Withheld),
         };
         // SAFETY: both were allocated above with these sizes.
@@ -79,7 +79,7 @@ impl Slab {
         arena.release(slab.extent);
         // SAFETY: neither the front table nor the extent leads here now.
         unsafe {
-            arena.heap.free(Kind::States, slab.states.0, slab.state_bytes);
+            arena.heap.free(Kind::States, slab.states.0, slab.state_bytes.into());
             arena.heap.delete(slab);
         }
     }
@@ -125,7 +125,7 @@ impl Slab {
     }
 
     pub fn free_mask(&self, group: usize) -> u64 {
-        assert!(group * GROUP < self.state_bytes);
+        assert!(group * GROUP < self.state_bytes.into());
         // SAFETY: checked above.
         unsafe { self.states.skip_groups(group).free_mask() }
     }

@@ -5,9 +5,10 @@
 use super::Span;
 use crate::base::{KIB, Order, Range, Ref, Tree, TreeLinks};
 
-/// Four to each doubling, from 4 KiB to 256 MiB. The ends take what is beyond them.
-const SHELVES: usize = u64::BITS as usize;
-const FIRST_SHELF: usize = 4 * KIB;
+/// Two to each doubling, from 16 KiB to 256 MiB. The ends take what is beyond them. More would cost
+/// every pool another page, and are no faster on the `large` workload.
+const SHELVES: usize = 28;
+const FIRST_SHELF: usize = 16 * KIB;
 
 pub struct BySize<R, U> {
     /// A bit for each shelf that has a hole.
@@ -76,7 +77,7 @@ impl<R, U> BySize<R, U> {
 fn shelf_of(len: usize) -> usize {
     let len = len.max(FIRST_SHELF);
     let doublings = (len.ilog2() - FIRST_SHELF.ilog2()) as usize;
-    (4 * doublings + (len >> (len.ilog2() - 2)) - 4).min(SHELVES - 1)
+    (2 * doublings + (len >> (len.ilog2() - 1)) - 2).min(SHELVES - 1)
 }
 
 /// Length, then address, as one number so that comparing does not branch.
