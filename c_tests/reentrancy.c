@@ -92,3 +92,21 @@ TEST(a_slow_provider_does_not_hold_up_other_threads) {
   pthread_join(thread, NULL);
   CHECK_EQ(stats_of(pool).live_blocks, 2);
 }
+
+static void *allocate_part_of_a_chunk(void *unused) {
+  (void)unused;
+  return BLOCK(pool_malloc(pool, MIB));
+}
+
+TEST(threads_that_grow_a_pool_together_fill_one_chunk_first) {
+  mock_t *mock = new_mock(.before = meet);
+  pool = new_pool(mock->provider, .chunk_size = 8 * MIB);
+  pthread_barrier_init(&both_inside, NULL, 2);
+  pthread_t thread;
+  CHECK_EQ(pthread_create(&thread, NULL, allocate_part_of_a_chunk, NULL), 0);
+  allocate_part_of_a_chunk(NULL);
+  pthread_join(thread, NULL);
+  CHECK_EQ(mock->allocations, 2);
+  CHECK_OK(pool_trim(pool, 0));
+  CHECK_EQ(mock->allocations, 1);
+}

@@ -77,12 +77,7 @@ impl Pool {
             arena = self.prepared(arena)?;
             // The provider may have died in the call that has just returned.
             self.pass_allocation_gate()?;
-            let existing = if self.provider.traits.chunk_per_block {
-                None
-            } else {
-                request.choose_hole(&arena)
-            };
-            let hole = match existing {
+            let hole = match self.shared_hole(&arena, &request) {
                 Some(hole) => hole,
                 None => {
                     if let Some(error) = refusal {
@@ -97,7 +92,8 @@ impl Pool {
                     match grown {
                         Ok((locked, hole)) => {
                             arena = locked;
-                            hole
+                            // If other threads grew the pool too, this chunk can stay untouched.
+                            self.shared_hole(&arena, &request).unwrap_or(hole)
                         }
                         Err(error) => {
                             // Look once more, for less: the lock was dropped.
@@ -121,6 +117,10 @@ impl Pool {
             }
             arena = self.grow_heap(arena)?;
         }
+    }
+
+    fn shared_hole(&self, arena: &Arena, request: &Request) -> Option<Ref<Extent>> {
+        if self.provider.traits.chunk_per_block { None } else { request.choose_hole(arena) }
     }
 
     #[cold]
