@@ -6,7 +6,9 @@
 use super::slab::Slab;
 use super::states::{GROUP, LIVE, States};
 use crate::base::{Address, KIB};
+use crate::sys::cpu;
 use std::cell::Cell;
+use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Credit and debt are both capped at the price of this many sweeps, so that old luck is forgotten.
@@ -51,8 +53,9 @@ pub struct Bin {
     /// How much of the group at `base` must be free again for the sweep not to move on.
     enough_to_stay: Cell<u8>,
     found_any: Cell<bool>,
-    /// Whether free blocks are the CPU's, and will have left its caches.
-    pub is_cold: Cell<bool>,
+    /// Whether the sweep of this slab has ended.
+    is_spent: Cell<bool>,
+    pub prefetches: Cell<bool>,
     /// Requests to serve from the arena before the ring may have another slab.
     pub detours: Cell<u8>,
     /// Blocks to find before the thread should look at the clock.
@@ -162,7 +165,7 @@ impl Bin {
 
     /// Forgets the slab, whose blocks in the mask are FREE as they always were.
     pub fn leave_slab(&self) {
-        let untaken = self.mask.replace(0).count_ones() as i16;
+        let untaken = cpu::count_ones(self.mask.replace(0)) as i16;
         self.until_clock.set(self.until_clock.get() + untaken);
         self.groups.set(0);
     }
@@ -174,7 +177,7 @@ impl Bin {
         if groups == 0 {
             return false;
         }
-        if self.stay() {
+        if self.found_any() && self.stay() {
             return true;
         }
         loop {
@@ -182,15 +185,15 @@ impl Bin {
             let is_new_lap = group >= groups;
             if is_new_lap {
                 if self.is_in_debt() {
-                    return false;
+                    break;
                 }
                 group = 0;
             }
             // SAFETY: the group is one of the current slab's.
             let mask = unsafe { self.slab_states.get().skip_groups(group).free_mask() };
-            let found = mask.count_ones();
+            let found = cpu::count_ones(mask);
             if is_new_lap && found < u32::from(self.enough_to_lap.get()) {
-                return false;
+                break;
             }
             self.next_group.set(group as u8 + 1);
             let price = if group + 1 == groups { &self.last_price } else { &self.price };
@@ -200,6 +203,14 @@ impl Bin {
                 return true;
             }
         }
+        self.is_spent.set(true);
+        false
+    }
+
+    /// The same for the slow path, which mostly comes just after a sweep has failed.
+    #[inline(always)]
+    pub fn sweep_unless_spent(&self) -> bool {
+        !self.is_spent.get() && self.sweep()
     }
 
     /// Takes the last group's blocks again if most are back already, and so in the CPU's cache.
@@ -207,7 +218,7 @@ impl Bin {
     fn stay(&self) -> bool {
         // SAFETY: the group is one of the current slab's.
         let mask = unsafe { self.states.get().free_mask() };
-        let found = mask.count_ones();
+        let found = cpu::count_ones(mask);
         let stays = found >= u32::from(self.enough_to_stay.get());
         if stays {
             self.offer(mask, found);
@@ -223,8 +234,6 @@ impl Bin {
         self.size.set(size);
         self.slab_base.set(slab.base);
         self.slab_states.set(slab.states);
-        self.states.set(slab.states);
-        self.enough_to_stay.set(u8::MAX);
         self.next_group.set(0);
         self.groups.set(groups as u8);
         self.price.set(price(count));
@@ -235,6 +244,7 @@ impl Bin {
             (count.min(GROUP) * 3).div_ceil(4) as u8
         });
         self.found_any.set(false);
+        self.is_spent.set(false);
     }
 
     /// How many blocks of `size` to give birth to.
@@ -251,6 +261,7 @@ impl Bin {
         self.load(group, mask, born);
     }
 
+    #[inline(always)]
     pub fn found_any(&self) -> bool {
         self.found_any.get()
     }
@@ -271,11 +282,10 @@ impl Bin {
     fn prefetch_after_first(&self) {
         let mut mask = self.mask.get();
         for _ in 0..PREFETCHED_BLOCKS {
-            mask &= mask - 1;
-            if mask == 0 {
-                return;
-            }
-            prefetch(self.base.get() + mask.trailing_zeros() as usize * self.size.get());
+            let rest = mask & mask.wrapping_sub(1);
+            mask = select_unpredictable(rest == 0, mask, rest);
+            let block = self.base.get() + mask.trailing_zeros() as usize * self.size.get();
+            cpu::prefetch_for_writing(block.0);
         }
     }
 
@@ -286,7 +296,9 @@ impl Bin {
     #[inline(always)]
     fn earn(&self, amount: i32) {
         let cap = self.credit_cap();
-        self.credit.set((self.credit.get() + amount).min(cap).max(-cap));
+        let credit = self.credit.get() + amount;
+        let credit = select_unpredictable(credit > cap, cap, credit);
+        self.credit.set(select_unpredictable(credit < -cap, -cap, credit));
     }
 
     #[inline(always)]
@@ -299,7 +311,7 @@ impl Bin {
         self.enough_to_stay.set((blocks - blocks / 4).max(worth_a_sweep) as u8);
         self.found_any.set(true);
         self.offer(mask, blocks);
-        if self.is_cold.get() {
+        if self.prefetches.get() {
             self.prefetch_after_first();
         }
     }
@@ -308,14 +320,5 @@ impl Bin {
     fn offer(&self, mask: u64, blocks: u32) {
         self.until_clock.set(self.until_clock.get().saturating_sub(blocks as i16));
         self.mask.set(mask);
-    }
-}
-
-#[inline(always)]
-fn prefetch(_block: Address) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a hint, which neither faults nor changes memory.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _block.0, options(nostack, readonly, preserves_flags));
     }
 }

@@ -12,7 +12,7 @@ use crate::error::{Error, Identity, Result};
 use crate::provider::registry::Share;
 use crate::provider::{MAX_SIZE, announce_loss};
 use crate::sys::lock::{Lock, Rank};
-use crate::sys::{checkers, clock};
+use crate::sys::{checkers, clock, cpu};
 use std::ffi::CStr;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
@@ -39,6 +39,7 @@ impl Pool {
     }
 
     fn build(options: &Options<'_>) -> Result<Ref<Self>> {
+        cpu::detect();
         let share = Share::of_or_default;
         let (provider, metadata_provider) =
             (share(options.provider)?, share(options.metadata_provider)?);

@@ -35,6 +35,8 @@ const LONG_SLAB_BLOCKS_IN_SMALL_POOL: usize = 256;
 const SMALL_POOL: usize = 16 * MIB;
 /// In a larger pool, free blocks have left the CPU's caches. Chosen on `crowded` and `churn`.
 const COLD_ABOVE: usize = 4 * MIB;
+/// Larger blocks start in the same few cache sets, and prefetching them cost `medium` 5%.
+const PREFETCHED_BELOW: usize = 4 * KIB;
 
 /// What a class has when it needs another slab.
 #[derive(Clone, Copy)]
@@ -56,9 +58,11 @@ impl Pool {
             self.tick_quietly();
         }
         cache.refilled.set(cache.refilled.get() | 1 << class.index());
-        while bin.is_empty() && !bin.sweep() {
-            let is_large = self.usage_hint.load(Relaxed) > COLD_ABOVE;
-            bin.is_cold.set(is_large && self.provider.traits.host_accessible);
+        while bin.is_empty() && !bin.sweep_unless_spent() {
+            let is_cold = self.usage_hint.load(Relaxed) > COLD_ABOVE;
+            bin.prefetches.set(
+                is_cold && class.size() < PREFETCHED_BELOW && self.provider.traits.host_accessible,
+            );
             let shortfall = {
                 let rings = cache.rings.lock();
                 let ring = rings[class.index()];

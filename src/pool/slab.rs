@@ -5,6 +5,7 @@ use super::class::{Class, UNIT};
 use super::front::Table;
 use super::states::{FREE, GROUP, States, UNBORN};
 use crate::base::{Address, HeapFull, Kind, ListLinks, Listed, Range, Ref, bits};
+use crate::sys::cpu;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
@@ -131,7 +132,7 @@ impl Slab {
     }
 
     fn free_in(&self, group: usize) -> usize {
-        self.free_mask(group).count_ones() as usize
+        cpu::count_ones(self.free_mask(group)) as usize
     }
 
     pub fn first_free(&self) -> Option<Address> {
@@ -172,7 +173,7 @@ impl Slab {
 
     pub fn free_all(&self) {
         // SAFETY: no more are born than the count.
-        unsafe { self.states.fill(0..self.born(), FREE) };
+        unsafe { self.states.free_first(self.born()) };
     }
 
     /// Gives the addresses of the unborn blocks, which must be some but not all, back to the arena.

@@ -65,6 +65,23 @@ impl States {
         }
     }
 
+    /// Makes the first `born` states FREE, and the rest of their last group UNBORN.
+    ///
+    /// # Safety
+    /// As for [`States::fill`], for those whole groups.
+    pub unsafe fn free_first(self, born: usize) {
+        // A window on these is a group with any number born. Chosen on the `lifecycle` workload.
+        static STEP: [[u8; GROUP]; 2] = [[FREE; GROUP], [UNBORN; GROUP]];
+        for first in (0..born).step_by(GROUP) {
+            let group = &STEP.as_flattened()[GROUP.saturating_sub(born - first)..][..GROUP];
+            for (index, &word) in group.as_chunks().0.iter().enumerate() {
+                // SAFETY: the caller's promise, and a line is aligned.
+                unsafe { AtomicU64::from_ptr((self.0 + first + 8 * index).pointer()) }
+                    .store(u64::from_ne_bytes(word), Relaxed);
+            }
+        }
+    }
+
     /// A bit for each FREE block of the first group.
     ///
     /// # Safety
@@ -150,6 +167,22 @@ mod tests {
             unsafe {
                 (0..GROUP).for_each(|index| states.get(index).store(bytes[index], Relaxed));
                 assert_eq!([states.free_mask(), states.portable_free_mask()], [expected; 2]);
+            }
+        }
+    }
+
+    #[test]
+    fn freeing_all_frees_the_born_and_no_others() {
+        let states = States(heap().0.allocate(Kind::States, 3 * GROUP).unwrap());
+        for born in 0..=2 * GROUP {
+            // SAFETY: three groups, allocated above.
+            unsafe {
+                states.fill(0..3 * GROUP, UNBORN);
+                states.fill(0..born, LIVE);
+                states.free_first(born);
+                let is_right =
+                    |at| states.get(at).load(Relaxed) == if at < born { FREE } else { UNBORN };
+                assert!((0..3 * GROUP).all(is_right), "{born}");
             }
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod checkers;
 pub mod clock;
+pub mod cpu;
 pub mod dma;
 pub mod file;
 pub mod heartbeat;

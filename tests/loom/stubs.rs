@@ -32,6 +32,14 @@ pub mod error {
 }
 
 pub mod sys {
+    pub mod cpu {
+        pub fn count_ones(word: u64) -> u32 {
+            word.count_ones()
+        }
+
+        pub fn prefetch_for_writing(_: usize) {}
+    }
+
     pub mod lock {
         use loom::sync::{Mutex, MutexGuard};
 

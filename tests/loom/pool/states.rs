@@ -31,6 +31,11 @@ impl States {
         indices.for_each(|index| unsafe { self.get(index) }.store(state, Relaxed));
     }
 
+    pub unsafe fn free_first(self, born: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.fill(0..born, FREE) };
+    }
+
     /// Ordered as the library's portable version is, which is the weakest of the three.
     pub unsafe fn free_mask(self) -> u64 {
         // SAFETY: the caller's promise.

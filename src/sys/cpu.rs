@@ -1,0 +1,37 @@
+//! Instructions that the compiler may not assume, or will not choose.
+
+#[cfg(target_arch = "x86_64")]
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// The standard library's own flag may call out to fill itself in, which costs a sweep its registers.
+#[cfg(target_arch = "x86_64")]
+static HAS_POPCNT: AtomicBool = AtomicBool::new(false);
+
+/// Until this is called, only what every CPU has is used.
+pub fn detect() {
+    #[cfg(target_arch = "x86_64")]
+    if !HAS_POPCNT.load(Relaxed) {
+        HAS_POPCNT.store(std::is_x86_feature_detected!("popcnt"), Relaxed);
+    }
+}
+
+#[inline(always)]
+pub fn count_ones(word: u64) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    if HAS_POPCNT.load(Relaxed) {
+        let mut count = word;
+        // SAFETY: the CPU has the instruction.
+        unsafe { std::arch::asm!("popcnt {0}, {0}", inout(reg) count, options(nomem, nostack)) };
+        return count as u32;
+    }
+    word.count_ones()
+}
+
+#[inline(always)]
+pub fn prefetch_for_writing(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a hint, which neither faults nor changes memory.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
+    }
+}
