@@ -139,6 +139,16 @@ TEST(one_huge_block_leaves_the_remaining_addresses_to_the_program) {
   CHECK_LT(stats_of(pool).bookkeeping_bytes, 3 * MIB);
 }
 
+TEST(a_large_pool_sets_bookkeeping_aside_in_proportion) {
+  need_real_kernel("RLIMIT_AS");
+  set_limit(RLIMIT_AS, mapped_bytes() + 3000 * MIB);
+  pool_t *pool = new_pool(NULL);
+  while (pool_malloc(pool, MIB)) {
+  }
+  CHECK_GT(stats_of(pool).reserved_bytes, 2900 * MIB);
+  CHECK_GT(stats_of(pool).bookkeeping_bytes, stats_of(pool).reserved_bytes / 90);
+}
+
 TEST(no_call_needs_malloc_unless_it_reads_symbols) {
   size_t before = heap_calls();
   heap_refuse(before + 1, SIZE_MAX);

@@ -519,8 +519,8 @@ typedef struct pipeline_options_t {
   uint64_t flags;
   // Of every part's address. 0 means 64. A provider's min_alignment counts if it is more.
   size_t alignment;
-  // What comes before a layer's number in a tensor's name, such as "model.layers". Several,
-  // with ';' between them, run in that order. NULL means to tell from the names.
+  // What comes before a layer's number in a tensor's name, such as "model.layers". Up to
+  // 256, with ';' between them, run in that order. NULL means to tell from the names.
   const char *layer_prefix;
   // Parts that have buffers of their own. All other parts of a stage share one.
   const struct pipeline_placement_t *placements;

@@ -3,7 +3,7 @@
 use crate::base::{Address, Bytes};
 use crate::error::{Argument, Call, Code, Error, Failure, Incident, Result, panic};
 use crate::heaps;
-use crate::pool::atlas;
+use crate::pool::lookup;
 use crate::settings::BadFree;
 use crate::sys::tls;
 use crate::thread::report::{self, Stack};
@@ -56,7 +56,7 @@ fn complain(call: Call, error: &Error, stack: Stack<'_>) {
     let _inside = (tls::IN_ERROR_HANDLER.raise(), tls::MALLOC_IS_OURS.raise());
     let usage = heaps::PROGRAM.get().and_then(|pool| pool.usage_behind(error));
     let (history, error) =
-        (atlas::history_behind(error, None, call.pointer()), in_mallocs_terms(error));
+        (lookup::history_behind(error, None, call.pointer()), in_mallocs_terms(error));
     report::fail(
         &Failure { call, pool: None, stage: None, error, usage, history },
         false,

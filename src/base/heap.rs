@@ -74,6 +74,7 @@ impl Heap {
     pub const MAX_ALLOCATION: usize = PAGE - LINE;
     pub const SEGMENT_ALIGNMENT: usize = PAGE;
     pub const MIN_SEGMENT: usize = 2 * PAGE;
+    /// Keeps a segment's record, with its bits for each page, to a few lines.
     const MAX_SEGMENT: usize = MIB;
     /// A large heap gets enough at a time for huge pages, since every free reads a state from it.
     /// Worth some 3% on the `crowded` workload.

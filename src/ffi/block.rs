@@ -10,7 +10,7 @@ use super::provider::provider_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
 use crate::base::{Address, Ref};
 use crate::error::{Error, check_alignment, is_alignment};
-use crate::pool::{Bin, Pool, atlas, free_fast, free_overflowed};
+use crate::pool::{Bin, Pool, free_fast, free_overflowed, lookup};
 use nix::errno::Errno;
 use std::ffi::c_void;
 
@@ -277,7 +277,7 @@ pub unsafe extern "C" fn pool_get_block_info(
     Scene::new("pool_get_block_info").pointer(ptr).run(|_| {
         // SAFETY: the header's conventions.
         let output = unsafe { VersionedOutput::new(info, "info") }?;
-        let found = atlas::block_info(Address::of(ptr))?;
+        let found = lookup::block_info(Address::of(ptr))?;
         output.set(&pool_block_info_t {
             struct_size: size_of::<pool_block_info_t>(),
             pool: found.pool.pointer(),

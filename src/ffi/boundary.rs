@@ -6,7 +6,7 @@ use crate::base::{Address, Ref};
 use crate::error::{Argument, Call, Code, Error, Failure, Identity, Result, StageLabel, panic};
 use crate::inspect;
 use crate::pipeline::Setback;
-use crate::pool::{Pool, atlas};
+use crate::pool::{Pool, lookup};
 use crate::sys::{hooks, side_stack, tls};
 use crate::thread::report::{self, Stack};
 use std::ffi::c_void;
@@ -57,7 +57,7 @@ impl Scene {
     #[inline(always)]
     pub fn pool_of(&mut self, block: Address) -> Result<Ref<Pool>> {
         if self.pool.is_none() {
-            self.pool = Some(atlas::owner_of(block, &mut self.unusable_pool)?);
+            self.pool = Some(lookup::owner_of(block, &mut self.unusable_pool)?);
         }
         self.pool()
     }
@@ -165,7 +165,7 @@ impl Scene {
     ) -> Code {
         let pool = self.pool.map_or(self.unusable_pool, |pool| Some(pool.identity));
         let usage = self.pool.and_then(|pool| pool.usage_behind(error));
-        let history = atlas::history_behind(error, self.pool, self.call.pointer());
+        let history = lookup::history_behind(error, self.pool, self.call.pointer());
         let failure = &Failure { call: self.call, pool, stage, error: *error, usage, history };
         if let Some(pool) = self.pool.filter(|_| allocating && error.is_shortage()) {
             inspect::draw_failure(&pool, failure);

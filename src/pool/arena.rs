@@ -10,9 +10,11 @@ use crate::base::{Address, Heap, HeapFull, List, MIB, Range, Ranges, Ref, Span};
 use crate::error::Fault;
 
 /// Unused slabs are recycled each time usage has grown by an eighth, or by this if it is more.
+/// Steps of a 16th and a 32nd measured no better.
 const MIN_RECYCLING_STEP: usize = 2 * MIB;
 /// Huge pages make headroom resident, so all of it may be an eighth of usage, or this if it is more.
 const MIN_HEADROOM_BUDGET: usize = 4 * MIB;
+/// A freed extent leaves no state behind. These tell a prompt double free from a wild pointer.
 const FREES_REMEMBERED: usize = 16;
 
 #[derive(Clone, Copy)]

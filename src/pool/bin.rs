@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// Credit and debt are both capped at the price of this many sweeps, so that old luck is forgotten.
 const SWEEPS_OF_CREDIT: i32 = 32;
-/// What a newborn block pays off.
+/// What a newborn block pays off: it is found once now, and again after it is freed.
 const BIRTH_CREDIT: i32 = 2;
 /// Growing by less takes the lock too often; by more, a hot loop outgrows the L1 cache.
 const BIRTH_BYTES: usize = 4 * KIB;
@@ -24,6 +24,8 @@ const BLOCKS_PER_CLOCK: i16 = 256;
 const SHORT_RING_PRICE: usize = 12;
 const LONG_RING_PRICE: usize = 4;
 const LONG_RING: usize = 32;
+/// How many of 64 blocks must be free again for the sweep to lap its slab, and not take the next.
+const FREE_TO_LAP: usize = 48;
 /// The sweep stays on a group only for this many bytes or blocks, whose misses would cost more than
 /// the extra sweeps do. Chosen on the `lifo` workload, where staying nearly doubles the speed.
 const BYTES_WORTH_STAYING: usize = 2 * KIB;
@@ -241,7 +243,7 @@ impl Bin {
         self.enough_to_lap.set(if ring_len == 1 {
             0
         } else {
-            (count.min(GROUP) * 3).div_ceil(4) as u8
+            (count.min(GROUP) * FREE_TO_LAP).div_ceil(GROUP) as u8
         });
         self.found_any.set(false);
         self.is_spent.set(false);

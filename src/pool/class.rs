@@ -1,16 +1,21 @@
-//! Size classes: steps of 16 bytes to 128, then four to each doubling.
+//! Size classes: steps of 16 bytes to 128, then four to each doubling. Neither two to each
+//! doubling nor even steps to 256 bytes measured better on the pool workloads.
 
 use crate::base::{Heap, KIB};
 
 /// Slabs start on a unit, so an address's unit names its slab. 4 KiB units cost churn about 5%.
 pub const UNIT: usize = 64 * KIB;
+/// Above this, a slab of each class for each thread would cost more than the arena's lock saves.
 pub const LARGEST: usize = 256 * KIB;
+/// Bounds what one live block can pin.
 pub const LONGEST_SLAB: usize = 16 * LARGEST;
 pub const COUNT: usize = index_of(LARGEST) + 1;
 
 const STEP: usize = 16;
 const EVEN_CLASSES: usize = 8;
 const EVEN_UP_TO: usize = STEP * EVEN_CLASSES;
+/// So that a change of slab serves several blocks. Half as many suffice when each fills a unit.
+const FEWEST_BLOCKS: usize = 8;
 
 /// Always below [`COUNT`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,7 +95,8 @@ const fn shape(index: usize) -> Shape {
         None => (index + 1) * STEP,
         Some(above) => ((EVEN_UP_TO / 4) << (above / 4)) * (5 + above % 4),
     };
-    let slab_len = (size * if size < UNIT { 8 } else { 4 }).next_multiple_of(UNIT);
+    let fewest = if size < UNIT { FEWEST_BLOCKS } else { FEWEST_BLOCKS / 2 };
+    let slab_len = (size * fewest).next_multiple_of(UNIT);
     // A slab's states are one allocation of bookkeeping.
     let blocks =
         if slab_len / size < Heap::MAX_ALLOCATION { slab_len / size } else { Heap::MAX_ALLOCATION };

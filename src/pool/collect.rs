@@ -23,6 +23,8 @@ pub enum Reach {
     Growing,
     /// Those too, where no live thread is sweeping them, and a few parked slabs. But only a
     /// glance at a long ring.
+    Glance,
+    /// The whole of every ring.
     Idle,
     /// The calling thread's current slabs, and every parked slab.
     Trim,
@@ -36,7 +38,7 @@ impl Pool {
         for cache in self.caches.iter() {
             if reach >= Reach::Trim && Some(cache.thread) == thread::existing() {
                 let_go_of_current_slabs(cache);
-            } else if reach >= Reach::Idle {
+            } else if reach >= Reach::Glance {
                 let registry = thread::registry();
                 if registry.is_vacant(cache.thread) {
                     let_go_of_current_slabs(cache);
@@ -49,11 +51,11 @@ impl Pool {
     fn collect_ring(&self, ring: &Ring, reach: Reach) {
         ring.wake_stranded(match reach {
             Reach::Growing => 0,
-            Reach::Idle => PARKED_PER_TICK,
+            Reach::Glance | Reach::Idle => PARKED_PER_TICK,
             Reach::Trim | Reach::Pressure => usize::MAX,
         });
         // SAFETY: the ring has unlinked the slab, which has no live block and is not the bin's.
-        ring.remove_unused(reach == Reach::Growing, reach == Reach::Idle, |slab| unsafe {
+        ring.remove_unused(reach == Reach::Growing, reach == Reach::Glance, |slab| unsafe {
             let mut arena = self.arena.lock();
             Slab::destroy(slab, &mut arena);
             self.usage_hint.store(arena.used(), Relaxed);

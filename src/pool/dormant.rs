@@ -14,6 +14,7 @@ use crate::sys::clock;
 use crate::thread;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// These cap what a process keeps unasked, at under 9 MiB. The `lifecycle` workload needs one pool.
 const MAX_POOLS: usize = 4;
 const MAX_BOOKKEEPING: usize = 128 * KIB;
 

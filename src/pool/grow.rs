@@ -1,14 +1,14 @@
-//! Takes memory from the providers.
+//! Takes chunks from the provider.
 
 use super::Pool;
 use super::arena::{Arena, Extent};
 use super::atlas;
 use super::chunk::Chunk;
 use super::room::{Locked, Request};
-use crate::base::{GIB, Heap, HeapFull, KIB, MIB, Range, Ref, Search};
-use crate::error::{Code, Error, Fault, NativeError, Operation, Result};
-use crate::provider::{Ask, BACK_OFF, Grant, Provider};
-use crate::sys::{memory, process, tls};
+use crate::base::{GIB, HeapFull, KIB, MIB, Ref, Search};
+use crate::error::{Code, Error, NativeError, Operation, Result};
+use crate::provider::{Ask, BACK_OFF, Grant};
+use crate::sys::{process, tls};
 
 /// Enough for a slab of each class to 8 KiB, and too small for huge pages.
 pub const FIRST_CHUNK: usize = 2 * MIB;
@@ -23,10 +23,6 @@ const STEPS_IN_BUFFER: usize = 8;
 const NEAR_CHUNK: usize = 4 * KIB;
 /// Addresses to spare, since a hole that has been purged takes them and nothing else.
 const RESERVED_PER_LIMIT: usize = 4;
-/// Enough for all that a pool holds to become blocks of 96 B.
-const HELD_PER_BOOKKEEPING: usize = 64;
-/// Too little for huge pages, which would make it resident.
-const MOST_AHEAD: usize = 2 * MIB;
 
 type Grown<'a> = Result<(Locked<'a>, Ref<Extent>)>;
 
@@ -116,23 +112,6 @@ impl Pool {
         self.arena.lock()
     }
 
-    /// Under RLIMIT_AS, chunks can take every address, and small blocks in them will need states.
-    /// So each chunk brings some bookkeeping with it, if that leaves room for the request.
-    fn with_bookkeeping_ahead<'a>(&'a self, arena: Locked<'a>, room: usize) -> Locked<'a> {
-        let usual = self.usual_chunk_size(&arena);
-        let len = (usual / HELD_PER_BOOKKEEPING).next_power_of_two().min(MOST_AHEAD);
-        let is_wanted = self.provider.traits.anonymous
-            && self.metadata_provider.traits.anonymous
-            && len >= Heap::MIN_SEGMENT
-            && arena.heap.capacity() < arena.held() / HELD_PER_BOOKKEEPING
-            && process::has_address_limit()
-            && memory::has_room_for(len + room);
-        if !is_wanted {
-            return arena;
-        }
-        self.grow_heap_by(arena, len).unwrap_or_else(|_| self.arena.lock())
-    }
-
     fn acquire<'a>(
         &'a self,
         mut arena: Locked<'a>,
@@ -210,40 +189,4 @@ impl Pool {
             }
         }
     }
-
-    #[cold]
-    pub(super) fn grow_heap<'a>(&'a self, arena: Locked<'a>) -> Result<Locked<'a>> {
-        let wish = arena.heap.segment_wish();
-        self.grow_heap_by(arena, wish)
-    }
-
-    fn grow_heap_by<'a>(&'a self, arena: Locked<'a>, wish: usize) -> Result<Locked<'a>> {
-        drop(arena);
-        let segment = new_segment(&self.metadata_provider, wish, &|error| self.defer(error))?;
-        let mut arena = self.arena.lock();
-        // SAFETY: host memory that the provider has just given, and that only `destroy` gives back.
-        unsafe { arena.heap.add_segment(segment) };
-        Ok(arena)
-    }
-}
-
-/// Memory for a bookkeeping heap.
-pub fn new_segment(
-    provider: &Provider,
-    mut wish: usize,
-    on_loss: &dyn Fn(&Error),
-) -> Result<Range> {
-    loop {
-        match provider.allocate_committed(wish, Heap::SEGMENT_ALIGNMENT, &|error| {
-            on_loss(&blame_metadata(*error))
-        }) {
-            Ok(grant) => return Ok(grant.range),
-            Err(error) if wish == Heap::MIN_SEGMENT => return Err(blame_metadata(error)),
-            Err(_) => wish = (wish / BACK_OFF).max(Heap::MIN_SEGMENT),
-        }
-    }
-}
-
-pub fn blame_metadata(error: Error) -> Error {
-    error.fault().map_or(error, |fault| Fault { for_metadata: true, ..*fault }.into())
 }

@@ -1,6 +1,6 @@
 //! Stops the pools of a dead provider from handing out its memory. Frees, trim and destroy go on.
 
-use super::grow::blame_metadata;
+use super::bookkeeping::blame_metadata;
 use super::{Pool, atlas};
 use crate::error::{Error, Result};
 use crate::thread;

@@ -1,9 +1,9 @@
 //! Creating, resetting and destroying a pool.
 
 use super::arena::{Arena, Usage};
+use super::bookkeeping::{blame_metadata, new_segment};
 use super::cache::Caches;
 use super::class::Class;
-use super::grow::{blame_metadata, new_segment};
 use super::shed::TICK_MS;
 use super::watch::Watch;
 use super::{Pool, PressureCallback, Transfers, atlas};

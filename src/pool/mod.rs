@@ -6,9 +6,10 @@
 
 mod allocate;
 mod arena;
-pub mod atlas;
+mod atlas;
 mod batch;
 mod bin;
+mod bookkeeping;
 mod cache;
 mod chunk;
 mod class;
@@ -23,6 +24,7 @@ mod large;
 mod lender;
 mod lifecycle;
 mod locate;
+pub mod lookup;
 mod overflow;
 mod pressure;
 mod reallocate;

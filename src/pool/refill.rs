@@ -16,9 +16,10 @@ use std::sync::atomic::Ordering::Relaxed;
 /// How many requests a class serves from the arena before it asks for a slab, in a tight pool or
 /// after being refused one. A class that sees fewer would leave most of a slab unused.
 const DETOURS: u8 = 128;
-/// A slab of every class comes to 15 MiB a thread, which a pool with less than this would feel.
+/// A slab of every class comes to nearly 10 MiB a thread, which a pool with less than this would feel.
 const TIGHT_BELOW: usize = 64 * MIB;
-/// No slab may be more than this fraction of all that the pool can have.
+/// No slab may be more than this fraction of all that the pool can have, or a few classes would
+/// take it all.
 const SLABS_IN_BUDGET: usize = 8;
 /// A ring's first slab is short, so that a pool with few blocks has few states to keep.
 const FIRST_SLAB_BLOCKS: usize = 512;

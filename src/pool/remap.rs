@@ -13,6 +13,8 @@ use crate::provider::Grant;
 const REMAPPED_FROM: usize = 16 * MIB;
 /// A recent kernel aligns a mapping that is a multiple of this, which keeps its huge pages whole.
 const STEP: usize = 2 * MIB;
+/// Room to go on growing in place, so that small steps do not each need the kernel.
+const LEN_PER_HEADROOM: usize = 4;
 
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -78,7 +80,7 @@ impl Pool {
             _ if arena.extents().best_fit(len, 1, Search::Quick).is_some_and(is_backed) => {
                 return None;
             }
-            Need::Speed => (len + len / 4).next_multiple_of(STEP),
+            Need::Speed => (len + len / LEN_PER_HEADROOM).next_multiple_of(STEP),
         };
         if !arena.is_alone(extent) || chunk.placement.has_children() {
             return None;

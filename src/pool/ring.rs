@@ -17,6 +17,7 @@ const BARREN_SWEEPS_OF_FEW: u8 = 3;
 const ADVANCES_PER_MARK: u8 = 64;
 /// Looking at every slab made the slowest call on the `latency` workload take milliseconds.
 const GLANCES_PER_LAP: usize = 16;
+/// A ring this short is quick to look at whole.
 const SHORTEST_GLANCE: usize = 128;
 
 type Pick = Cell<Option<Ref<Slab>>>;

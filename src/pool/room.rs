@@ -3,7 +3,7 @@
 use super::Pool;
 use super::arena::{Arena, Extent, Usage};
 use super::collect::Reach;
-use crate::base::{Heap, HeapFull, LINE, Range, Ref, Search};
+use crate::base::{HeapFull, LINE, Range, Ref, Search};
 use crate::error::{Error, Result};
 use crate::provider::StreamId;
 use crate::sys::lock::Guard;
@@ -195,28 +195,6 @@ impl Pool {
             Ok(allowance)
         } else {
             Err(Error::LimitExceeded { needed, limit })
-        }
-    }
-
-    #[inline]
-    pub(super) fn prepared<'a>(&'a self, mut arena: Locked<'a>) -> Result<Locked<'a>> {
-        while arena.prepare().is_err() {
-            arena = self.grow_heap(arena)?;
-        }
-        Ok(arena)
-    }
-
-    /// Runs `work` under the arena's lock, again with more memory whenever it finds the heap full.
-    pub(super) fn with_heap<T>(
-        &self,
-        mut work: impl FnMut(&mut Heap) -> Result<T, HeapFull>,
-    ) -> Result<T> {
-        let mut arena = self.arena.lock();
-        loop {
-            match work(&mut arena.heap) {
-                Ok(done) => return Ok(done),
-                Err(HeapFull) => arena = self.grow_heap(arena)?,
-            }
         }
     }
 }

@@ -15,7 +15,9 @@ use crate::sys::clock;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
+/// Where a pool's own choice starts: some eighty samples in its first 10 MiB.
 const DEFAULT_INTERVAL: usize = 128 * KIB;
+/// Keeps the random distance to the next sample far from overflow.
 const MAX_INTERVAL: usize = GIB;
 /// A sample takes about 5 µs. Left to itself, the interval grows until they come no faster than
 /// one a millisecond, after a burst of this many.

@@ -67,7 +67,7 @@ impl Pool {
     #[cold]
     fn shed_idle(&self) -> Result<()> {
         let reclaimed = self.reclaim(None);
-        self.collect(Reach::Idle);
+        self.collect(Reach::Glance);
         let mut arena = self.arena.lock();
         arena.set_watermark(0);
         self.relax_sampling(&mut arena.pace);

@@ -10,7 +10,7 @@ pub use handle::HANDLE_SIZE;
 
 use crate::base::Address;
 use crate::error::{Error, Result};
-use crate::pool::atlas;
+use crate::pool::lookup;
 use crate::provider::{Backing, Purpose, registry};
 use crate::sys::dma::{self, Access, Edge};
 use crate::sys::file::Fd;
@@ -22,12 +22,12 @@ const NO_DESCRIPTOR: Error = Error::NotSupported(
 
 /// What is behind the live block of a pool that holds `address`.
 pub fn backing_of(address: Address) -> Result<Backing> {
-    atlas::backing(address, Purpose::Look)?.backing.ok_or(NO_DESCRIPTOR)
+    lookup::backing(address, Purpose::Look)?.backing.ok_or(NO_DESCRIPTOR)
 }
 
 /// A borrowed descriptor and a handle for the live block that starts at `address`.
 pub fn export(address: Address) -> Result<(Fd, [u8; HANDLE_SIZE])> {
-    let found = atlas::backing(address, Purpose::Export)?;
+    let found = lookup::backing(address, Purpose::Export)?;
     if found.block.start != address {
         return Err(Error::InteriorPointer {
             offset: address - found.block.start,
@@ -55,7 +55,7 @@ pub fn sync(address: Address, access: Access, edge: Edge) -> Result<()> {
 /// `None` for memory that the CPU may touch at any time.
 fn own_dma_buf_at(address: Address) -> Result<Option<Fd>> {
     let dma_buf = |backing: Backing| backing.is_dma_buf.then_some(backing.fd);
-    match atlas::backing(address, Purpose::Look) {
+    match lookup::backing(address, Purpose::Look) {
         Ok(found) => match found.backing.and_then(dma_buf) {
             None if !found.is_host_accessible => {
                 Err(Error::NotSupported("the CPU cannot touch this memory"))

@@ -46,6 +46,7 @@ pub enum Search {
     Exhaustive,
 }
 
+/// Bounds a search among holes that are long enough but misaligned.
 const QUICK_TRIES: usize = 8;
 /// Carving a hole's middle makes two more spans, and no change makes more.
 const SPARES: usize = 2;

@@ -57,8 +57,8 @@ pub struct pipeline_options_t {
     pub flags: u64,
     /// Of every part's address. 0 means 64. A provider's min_alignment counts if it is more.
     pub alignment: usize,
-    /// What comes before a layer's number in a tensor's name, such as "model.layers". Several,
-    /// with ';' between them, run in that order. NULL means to tell from the names.
+    /// What comes before a layer's number in a tensor's name, such as "model.layers". Up to
+    /// 256, with ';' between them, run in that order. NULL means to tell from the names.
     pub layer_prefix: *const c_char,
     /// Parts that have buffers of their own. All other parts of a stage share one.
     pub placements: *const pipeline_placement_t,

@@ -1,18 +1,15 @@
 //! A provider made of the caller's callbacks.
 
+use super::adapter::{Callbacks, native_error};
 use super::boundary::Scene;
 use super::cast::{self, Output, Versioned};
 use super::provider::{
     PROVIDER_FLAG_CHUNK_PER_BLOCK, PROVIDER_FLAG_HOST_ACCESSIBLE, PROVIDER_FLAG_SHARED,
     PROVIDER_FLAG_ZEROED, check_flags, create, min_alignment, provider_t, share,
 };
-use super::result::{
-    POOL_ERROR_NOT_SUPPORTED, POOL_ERROR_OUT_OF_MEMORY, POOL_SUCCESS, pool_result_t,
-};
-use crate::base::{Address, Range};
-use crate::error::{Code, Error, NativeError, Operation, Result, check_alignment};
-use crate::provider::{Events, Grant, Outcome, Source, Traits};
-use crate::sys::process;
+use super::result::pool_result_t;
+use crate::error::{Error, NativeError, Operation, Result, check_alignment};
+use crate::provider::Traits;
 use std::ffi::{c_char, c_void};
 
 /// What a provider's callback returns when all its memory is dead, as after a lost device. Callers
@@ -233,99 +230,4 @@ fn traits_of(ops: &provider_ops_t) -> Result<Traits> {
         fills: ops.fill.is_some(),
         ..plain
     })
-}
-
-pub(super) struct Callbacks {
-    pub ops: provider_ops_t,
-    pub user: *mut c_void,
-    traits: Traits,
-}
-
-// SAFETY: the header says that callbacks may run on any thread, several at once.
-unsafe impl Sync for Callbacks {}
-
-/// Calls `callback` if there is one.
-pub(super) fn invoke<F>(
-    callback: Option<F>,
-    call: impl FnOnce(F, *mut pool_native_error_t) -> pool_result_t,
-) -> Outcome {
-    let mut error = pool_native_error_t::EMPTY;
-    let returned = callback.map_or(POOL_ERROR_NOT_SUPPORTED, |callback| {
-        process::call_host(|| call(callback, &mut error))
-    });
-    if returned == POOL_SUCCESS { Ok(()) } else { Err(error.describe(returned)) }
-}
-
-pub(super) fn native_error(returned: pool_result_t, code: i32, message: &[u8]) -> NativeError {
-    let result = match returned {
-        POOL_ERROR_OUT_OF_MEMORY => Code::OutOfMemory,
-        POOL_ERROR_NOT_SUPPORTED => Code::NotSupported,
-        _ => Code::ProviderSpecific,
-    };
-    NativeError {
-        is_fatal: returned == PROVIDER_ERROR_FATAL,
-        ..NativeError::foreign(result, code, message)
-    }
-}
-
-impl Source for Callbacks {
-    fn traits(&self) -> Traits {
-        self.traits
-    }
-
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
-        let mut start = std::ptr::null_mut();
-        // SAFETY: here and below, the host's callback with the arguments that the header promises.
-        invoke(self.ops.alloc, |alloc, error| unsafe {
-            alloc(self.user, len, alignment, &mut start, error)
-        })?;
-        let dirty = if self.ops.flags & PROVIDER_FLAG_ZEROED != 0 { 0 } else { len };
-        Ok(Grant { range: Range { start: Address::of(start), len }, dirty })
-    }
-
-    fn free(&self, range: Range) -> Outcome {
-        // SAFETY: as in `allocate`.
-        invoke(self.ops.free, |free, error| unsafe {
-            free(self.user, range.start.pointer(), range.len, error)
-        })
-    }
-
-    fn commit(&self, range: Range) -> Outcome {
-        // SAFETY: as in `allocate`.
-        invoke(self.ops.commit, |commit, error| unsafe {
-            commit(self.user, range.start.pointer(), range.len, error)
-        })
-    }
-
-    fn purge(&self, range: Range) -> Outcome {
-        // SAFETY: as in `allocate`.
-        invoke(self.ops.purge, |purge, error| unsafe {
-            purge(self.user, range.start.pointer(), range.len, error)
-        })
-    }
-
-    fn copy(&self, from: Range, to: Address) -> Outcome {
-        // SAFETY: as in `allocate`.
-        invoke(self.ops.copy, |copy, error| unsafe {
-            copy(self.user, to.pointer(), from.start.pointer(), from.len, error)
-        })
-    }
-
-    fn fill(&self, range: Range, value: u8) -> Outcome {
-        // SAFETY: as in `allocate`.
-        invoke(self.ops.fill, |fill, error| unsafe {
-            fill(self.user, range.start.pointer(), value, range.len, error)
-        })
-    }
-
-    fn events(&self) -> Option<&dyn Events> {
-        self.ops.record_event.map(|_| self as &dyn Events)
-    }
-
-    fn close(&self) {
-        if let Some(destroy) = self.ops.destroy {
-            // SAFETY: as in `allocate`.
-            process::call_host(|| unsafe { destroy(self.user) });
-        }
-    }
 }

@@ -9,7 +9,7 @@ use super::provider::{
 use super::result::pool_result_t;
 use crate::base::Range;
 use crate::error::Error;
-use crate::pool::atlas;
+use crate::pool::lookup;
 use crate::provider::{Fixed, Traits};
 use std::ffi::{c_char, c_void};
 
@@ -56,7 +56,7 @@ pub unsafe extern "C" fn provider_create_fixed(
             shared: options.flags & PROVIDER_FLAG_SHARED != 0,
             ..Traits::plain()
         };
-        let fixed = Fixed::new(Range { start, len: size }, traits, atlas::provider_at(start))
+        let fixed = Fixed::new(Range { start, len: size }, traits, lookup::provider_at(start))
             .ok_or(Error::Invalid("the buffer is too small for one aligned block"))?;
         // SAFETY: the header's conventions.
         create(unsafe { cast::text(options.name, b"fixed") }, Ok(fixed), out)

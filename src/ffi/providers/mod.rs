@@ -12,7 +12,7 @@ mod gpu;
 
 pub mod callbacks;
 
-mod events;
+mod adapter;
 
 mod composed;
 

@@ -5,7 +5,7 @@ use super::device::{Device, bytes};
 use crate::base::testing::Random;
 use crate::base::{Address, Range};
 use crate::error::{Code, Result};
-use crate::pool::atlas;
+use crate::pool::lookup;
 use std::collections::BTreeMap;
 
 /// Small blocks are marked all through; large ones this often, and at the end.
@@ -183,7 +183,7 @@ impl<'a> Model<'a> {
         let block = self.live[&self.starts[self.random.below(self.starts.len())]].range;
         let inside = block.start + 1 + self.random.below(block.len - 1);
         assert_eq!(self.pool.release(inside).unwrap_err().code(), Code::InvalidPointer);
-        let info = atlas::block_info(inside).unwrap();
+        let info = lookup::block_info(inside).unwrap();
         assert!(
             info.block == block
                 && info.chunk.covers(block)

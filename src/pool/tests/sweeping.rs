@@ -134,11 +134,21 @@ fn glances_at_a_long_ring_find_every_unused_slab_in_turn() {
     let is_freed = |index: &usize| index.is_multiple_of(8) || index / 8 % 512 == 300;
     (0..blocks.len()).filter(is_freed).for_each(|index| pool.release(blocks[index]).unwrap());
     let recycled_after = |glances| {
-        (0..glances).for_each(|_| pool.collect(Reach::Idle));
+        (0..glances).for_each(|_| pool.collect(Reach::Glance));
         (256 * MIB - pool.arena.lock().used()) / (64 * KIB)
     };
     assert!(recycled_after(1) < 8);
     assert_eq!(recycled_after(16), 8);
+}
+
+#[test]
+fn a_refused_slab_is_found_anywhere_in_a_long_ring() {
+    let pool = TestPool::on(OS, Options { limit: Some(256 * MIB), ..Options::default() });
+    let blocks = fill(&pool, 8 * KIB, 256 * MIB);
+    let is_freed = |index: &usize| index.is_multiple_of(8) || index / 8 == 2000;
+    (0..blocks.len()).filter(is_freed).for_each(|index| pool.release(blocks[index]).unwrap());
+    let small = pool.malloc(100).unwrap();
+    assert_eq!(pool.usable_size_fast(small), Some(112));
 }
 
 #[test]

@@ -22,6 +22,7 @@ use notes::{Note, Witness};
 /// What is asked for after each block, and the most of its extent's spare end that is guarded.
 const GUARD: usize = 32;
 const MAX_GUARD: usize = 256;
+/// More catches later writes to freed blocks, and costs that much memory in each pool.
 const QUARANTINE_BYTES: usize = 16 * MIB;
 
 #[derive(Clone, Copy)]

@@ -1,0 +1,102 @@
+//! Takes memory for the bookkeeping heap from the metadata provider.
+
+use super::Pool;
+use super::room::Locked;
+use crate::base::{Heap, HeapFull, MIB, Range};
+use crate::error::{Error, Fault, Result};
+use crate::provider::{BACK_OFF, Provider};
+use crate::sys::{memory, process};
+
+/// Enough for all that a pool holds to become blocks of 96 B.
+const HELD_PER_BOOKKEEPING: usize = 64;
+/// Too little for huge pages, which would make it resident.
+const LONGEST_SEGMENT_AHEAD: usize = 2 * MIB;
+
+impl Pool {
+    #[inline]
+    pub(super) fn prepared<'a>(&'a self, mut arena: Locked<'a>) -> Result<Locked<'a>> {
+        while arena.prepare().is_err() {
+            arena = self.grow_heap(arena)?;
+        }
+        Ok(arena)
+    }
+
+    /// Runs `work` under the arena's lock, again with more memory whenever it finds the heap full.
+    pub(super) fn with_heap<T>(
+        &self,
+        mut work: impl FnMut(&mut Heap) -> Result<T, HeapFull>,
+    ) -> Result<T> {
+        let mut arena = self.arena.lock();
+        loop {
+            match work(&mut arena.heap) {
+                Ok(done) => return Ok(done),
+                Err(HeapFull) => arena = self.grow_heap(arena)?,
+            }
+        }
+    }
+
+    /// Under RLIMIT_AS, chunks can take every address, and small blocks in them will need states.
+    /// So each chunk brings its share of bookkeeping, if that leaves `room` for the request.
+    pub(super) fn with_bookkeeping_ahead<'a>(
+        &'a self,
+        mut arena: Locked<'a>,
+        room: usize,
+    ) -> Locked<'a> {
+        let usual = self.usual_chunk_size(&arena);
+        let share = (usual / HELD_PER_BOOKKEEPING).next_power_of_two();
+        let len = share.min(LONGEST_SEGMENT_AHEAD);
+        let is_free_until_touched =
+            self.provider.traits.anonymous && self.metadata_provider.traits.anonymous;
+        if !is_free_until_touched || len < Heap::MIN_SEGMENT {
+            return arena;
+        }
+        for taken in 0..share / len {
+            // Near the limit no whole chunk will come, so one segment is its share.
+            let spared = if taken == 0 { room } else { room.max(usual) };
+            let is_wanted = arena.heap.capacity() < arena.held() / HELD_PER_BOOKKEEPING
+                && process::has_address_limit()
+                && memory::has_room_for(len + spared);
+            if !is_wanted {
+                break;
+            }
+            arena = self.grow_heap_by(arena, len).unwrap_or_else(|_| self.arena.lock());
+        }
+        arena
+    }
+
+    #[cold]
+    pub(super) fn grow_heap<'a>(&'a self, arena: Locked<'a>) -> Result<Locked<'a>> {
+        let wish = arena.heap.segment_wish();
+        self.grow_heap_by(arena, wish)
+    }
+
+    fn grow_heap_by<'a>(&'a self, arena: Locked<'a>, wish: usize) -> Result<Locked<'a>> {
+        drop(arena);
+        let segment = new_segment(&self.metadata_provider, wish, &|error| self.defer(error))?;
+        let mut arena = self.arena.lock();
+        // SAFETY: host memory that the provider has just given, and that only `destroy` gives back.
+        unsafe { arena.heap.add_segment(segment) };
+        Ok(arena)
+    }
+}
+
+/// Memory for a bookkeeping heap.
+pub fn new_segment(
+    provider: &Provider,
+    mut wish: usize,
+    on_loss: &dyn Fn(&Error),
+) -> Result<Range> {
+    loop {
+        match provider.allocate_committed(wish, Heap::SEGMENT_ALIGNMENT, &|error| {
+            on_loss(&blame_metadata(*error))
+        }) {
+            Ok(grant) => return Ok(grant.range),
+            Err(error) if wish == Heap::MIN_SEGMENT => return Err(blame_metadata(error)),
+            Err(_) => wish = (wish / BACK_OFF).max(Heap::MIN_SEGMENT),
+        }
+    }
+}
+
+pub fn blame_metadata(error: Error) -> Error {
+    error.fault().map_or(error, |fault| Fault { for_metadata: true, ..*fault }.into())
+}
