@@ -89,6 +89,7 @@ $(PRELOAD_BUILD)/guest.so: $(PRELOAD_TESTS)/alone/guest.cpp
 	@mkdir -p $(@D)
 	$(PRELOAD_CXX) -shared -fPIC $< -o $@
 
-$(PRELOAD_BUILD)/linked: $(PRELOAD_TESTS)/alone/early_and_late.c $(PRELOAD_HEADERS) $(PRELOAD_LIBRARY)
+$(PRELOAD_BUILD)/linked: $(PRELOAD_TESTS)/alone/early_and_late.c $(PRELOAD_HEADERS) \
+    $(PRELOAD_LIBRARY) $(LIBRARY)
 	@mkdir -p $(@D)
 	$(PRELOAD_CC) $< -lpool_malloc $(POOL_LIBS) -o $@
