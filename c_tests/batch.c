@@ -28,6 +28,25 @@ TEST(each_block_is_its_own_and_memory_is_reused) {
   }
 }
 
+TEST(a_batch_takes_runs_of_holes_and_none_of_their_neighbours) {
+  FOR_EACH(run, 1, 7, 8, 9, 17, 63, 64, 65) FOR_EACH(count, 5, 8, 11, 64) {
+    pool_t *pool = new_pool(NULL);
+    blocks_t all = new_batch(pool, 4096, 64);
+    void **holes[4096];
+    size_t freed = 0, filled = 0;
+    for (size_t i = 0; i < all.count; i++)
+      if (i % (run + 3) < (size_t)run) CHECK_OK(pool_free(pool, *(holes[freed++] = &all.at[i])));
+    while (filled < freed) {
+      blocks_t more = new_batch(pool, freed - filled < (size_t)count ? 1 : count, 64);
+      for (size_t i = 0; i < more.count; i++) *holes[filled++] = more.at[i];
+      CHECK_EQ(stats_of(pool).live_blocks, all.count - freed + filled);
+    }
+    check_apart(pool, all);
+    CHECK_OK(pool_free_batch(pool, all.at, all.count));
+    CHECK_OK(pool_destroy(pool));
+  }
+}
+
 TEST(a_batch_that_cannot_be_had_leaves_nothing_allocated) {
   FOR_EACH(size, 48, 3000, 300 * KIB) {
     pool_t *pool = new_pool(NULL, .limit = 2 * MIB);

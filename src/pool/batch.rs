@@ -8,7 +8,8 @@ impl Pool {
     /// Fills the start of `blocks` from this thread's current slab. Returns how many. Cannot panic.
     #[inline(always)]
     pub fn allocate_run(&self, size: usize, blocks: &mut [Address]) -> usize {
-        self.fast_bin(size).map_or(0, |bin| bin.take_many(blocks))
+        let Some(bin) = self.fast_bin(size) else { return 0 };
+        bin.take_many(blocks)
     }
 
     /// Fills `blocks` from `done` on. If that fails, it frees them all.

@@ -32,6 +32,8 @@ const BYTES_WORTH_STAYING: usize = 2 * KIB;
 const BLOCKS_WORTH_STAYING: usize = 8;
 /// About what a sweep of a long ring finds. Worth some 4% on the `crowded` workload.
 const PREFETCHED_BLOCKS: usize = 8;
+/// A batch takes this many adjacent blocks or more at once, since their states fill a word.
+const SHORTEST_RUN: usize = 8;
 
 #[repr(C, align(64))]
 pub struct Bin {
@@ -93,6 +95,16 @@ impl Bin {
             }
             let (base, size, states) = (self.base.get(), self.size.get(), self.states.get());
             let mut mask = self.mask.get();
+            let first = mask.trailing_zeros() as usize;
+            let run = rest.len().min((mask >> first).trailing_ones() as usize);
+            if run >= SHORTEST_RUN {
+                // SAFETY: as in `take`.
+                unsafe { states.fill(first..first + run, LIVE) };
+                (first..).zip(&mut rest[..run]).for_each(|(at, block)| *block = base + at * size);
+                self.mask.set(mask & (!1 << (first + run - 1)));
+                done += run;
+                continue;
+            }
             for block in rest {
                 let index = mask.trailing_zeros() as usize;
                 // SAFETY: as in `take`.
