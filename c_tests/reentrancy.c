@@ -110,3 +110,22 @@ TEST(threads_that_grow_a_pool_together_fill_one_chunk_first) {
   CHECK_OK(pool_trim(pool, 0));
   CHECK_EQ(mock->allocations, 1);
 }
+
+static void *allocate_until_bookkeeping_grows(void *metadata) {
+  size_t *calls = &((mock_t *)metadata)->calls[MOCK_ALLOC];
+  while (__atomic_load_n(calls, __ATOMIC_RELAXED) == 1) BLOCK(pool_malloc(pool, 300 * KIB));
+  return NULL;
+}
+
+TEST(threads_that_grow_the_bookkeeping_together_keep_one_segment) {
+  mock_t *metadata = new_mock(.host = true);
+  pool = new_pool(NULL, .metadata_provider = metadata->provider);
+  metadata->config.before = meet;
+  pthread_barrier_init(&both_inside, NULL, 2);
+  pthread_t thread;
+  CHECK_EQ(pthread_create(&thread, NULL, allocate_until_bookkeeping_grows, metadata), 0);
+  allocate_until_bookkeeping_grows(metadata);
+  pthread_join(thread, NULL);
+  CHECK_EQ(metadata->calls[MOCK_ALLOC], 3);
+  CHECK_EQ(metadata->allocations, 2);
+}

@@ -71,9 +71,18 @@ impl Pool {
     }
 
     fn grow_heap_by<'a>(&'a self, arena: Locked<'a>, wish: usize) -> Result<Locked<'a>> {
+        let capacity = arena.heap.capacity();
         drop(arena);
         let segment = new_segment(&self.metadata_provider, wish, &|error| self.defer(error))?;
         let mut arena = self.arena.lock();
+        if arena.heap.capacity() != capacity {
+            // Another thread got there first. A segment stays for good, and on the `crowd` workload
+            // one for each thread made 20 times the bookkeeping.
+            drop(arena);
+            let freed = self.metadata_provider.free(segment);
+            freed.unwrap_or_else(|error| self.defer(&blame_metadata(error)));
+            return Ok(self.arena.lock());
+        }
         // SAFETY: host memory that the provider has just given, and that only `destroy` gives back.
         unsafe { arena.heap.add_segment(segment) };
         Ok(arena)
