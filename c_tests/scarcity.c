@@ -141,11 +141,11 @@ TEST(one_huge_block_leaves_the_remaining_addresses_to_the_program) {
 
 TEST(a_large_pool_sets_bookkeeping_aside_in_proportion) {
   need_real_kernel("RLIMIT_AS");
-  set_limit(RLIMIT_AS, mapped_bytes() + 3000 * MIB);
+  set_limit(RLIMIT_AS, mapped_bytes() + 12000 * MIB);
   pool_t *pool = new_pool(NULL);
   while (pool_malloc(pool, MIB)) {
   }
-  CHECK_GT(stats_of(pool).reserved_bytes, 2900 * MIB);
+  CHECK_GT(stats_of(pool).reserved_bytes, 11600 * MIB);
   CHECK_GT(stats_of(pool).bookkeeping_bytes, stats_of(pool).reserved_bytes / 90);
 }
 
