@@ -117,15 +117,18 @@ static void *allocate_until_bookkeeping_grows(void *metadata) {
   return NULL;
 }
 
-TEST(threads_that_grow_the_bookkeeping_together_keep_one_segment) {
-  mock_t *metadata = new_mock(.host = true);
-  pool = new_pool(NULL, .metadata_provider = metadata->provider);
-  metadata->config.before = meet;
-  pthread_barrier_init(&both_inside, NULL, 2);
-  pthread_t thread;
-  CHECK_EQ(pthread_create(&thread, NULL, allocate_until_bookkeeping_grows, metadata), 0);
-  allocate_until_bookkeeping_grows(metadata);
-  pthread_join(thread, NULL);
-  CHECK_EQ(metadata->calls[MOCK_ALLOC], 3);
-  CHECK_EQ(metadata->allocations, 2);
+TEST(threads_that_grow_the_bookkeeping_together_keep_one_segment_unless_streams_would_wait) {
+  FOR_EACH(has_streams, false, true) {
+    mock_t *metadata = new_mock(.host = true), *data = new_mock(.events = has_streams);
+    pool = new_pool(data->provider, .metadata_provider = metadata->provider);
+    metadata->config.before = meet;
+    pthread_barrier_init(&both_inside, NULL, 2);
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, allocate_until_bookkeeping_grows, metadata), 0);
+    allocate_until_bookkeeping_grows(metadata);
+    pthread_join(thread, NULL);
+    pthread_barrier_destroy(&both_inside);
+    CHECK_EQ(metadata->calls[MOCK_ALLOC], 3);
+    CHECK_EQ(metadata->calls[MOCK_FREE], has_streams ? 0 : 1);
+  }
 }

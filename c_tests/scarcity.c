@@ -5,6 +5,7 @@
 #include "support/footprint.h"
 #include "support/heap.h"
 #include "support/model_files.h"
+#include "support/seam.h"
 
 static void set_limit(int resource, rlim_t value) {
   struct rlimit limit;
@@ -147,6 +148,32 @@ TEST(a_large_pool_sets_bookkeeping_aside_in_proportion) {
   }
   CHECK_GT(stats_of(pool).reserved_bytes, 11600 * MIB);
   CHECK_GT(stats_of(pool).bookkeeping_bytes, stats_of(pool).reserved_bytes / 90);
+}
+
+enum { SHARE_OF_A_CHUNK = 32 * MIB / 64 };
+static pthread_barrier_t both_mapping;
+
+static bool meet_over_shares(const char *name, const uintptr_t arguments[6], intptr_t *result) {
+  (void)result;
+  if (strcmp(name, "mmap") == 0 && arguments[1] == SHARE_OF_A_CHUNK)
+    pthread_barrier_wait(&both_mapping);
+  return false;
+}
+
+static void *grow_by_a_chunk(void *pool) { return BLOCK(pool_malloc(pool, 8 * MIB)); }
+
+TEST(threads_that_each_add_a_chunk_each_set_bookkeeping_aside) {
+  need_real_kernel("RLIMIT_AS");
+  set_limit(RLIMIT_AS, mapped_bytes() + 1000 * MIB);
+  pool_t *pool = new_pool(NULL);
+  BLOCK(pool_malloc(pool, MIB));
+  pthread_barrier_init(&both_mapping, NULL, 2);
+  seam_install(meet_over_shares);
+  pthread_t thread;
+  CHECK_EQ(pthread_create(&thread, NULL, grow_by_a_chunk, pool), 0);
+  grow_by_a_chunk(pool);
+  pthread_join(thread, NULL);
+  CHECK_GT(stats_of(pool).bookkeeping_bytes, 2 * SHARE_OF_A_CHUNK);
 }
 
 TEST(no_call_needs_malloc_unless_it_reads_symbols) {

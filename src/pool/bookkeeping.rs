@@ -59,25 +59,31 @@ impl Pool {
             if !is_wanted {
                 break;
             }
-            arena = self.grow_heap_by(arena, len).unwrap_or_else(|_| self.arena.lock());
+            arena = self.grow_heap_by(arena, len, |_| false).unwrap_or_else(|_| self.arena.lock());
         }
         arena
     }
 
     #[cold]
     pub(super) fn grow_heap<'a>(&'a self, arena: Locked<'a>) -> Result<Locked<'a>> {
-        let wish = arena.heap.segment_wish();
-        self.grow_heap_by(arena, wish)
+        let (wish, capacity) = (arena.heap.segment_wish(), arena.heap.capacity());
+        // A call on a stream must not wait, as a driver's free may.
+        let may_free = self.metadata_provider.traits.anonymous || self.provider.device().is_none();
+        // A segment stays for good. On the `crowd` workload, one for each thread that found the
+        // heap full made 20 times the bookkeeping.
+        self.grow_heap_by(arena, wish, |heap| may_free && heap.capacity() != capacity)
     }
 
-    fn grow_heap_by<'a>(&'a self, arena: Locked<'a>, wish: usize) -> Result<Locked<'a>> {
-        let capacity = arena.heap.capacity();
+    fn grow_heap_by<'a>(
+        &'a self,
+        arena: Locked<'a>,
+        wish: usize,
+        is_too_late: impl FnOnce(&Heap) -> bool,
+    ) -> Result<Locked<'a>> {
         drop(arena);
         let segment = new_segment(&self.metadata_provider, wish, &|error| self.defer(error))?;
         let mut arena = self.arena.lock();
-        if arena.heap.capacity() != capacity {
-            // Another thread got there first. A segment stays for good, and on the `crowd` workload
-            // one for each thread made 20 times the bookkeeping.
+        if is_too_late(&arena.heap) {
             drop(arena);
             let freed = self.metadata_provider.free(segment);
             freed.unwrap_or_else(|error| self.defer(&blame_metadata(error)));
