@@ -154,10 +154,7 @@ static void *free_in_step(void *unused) {
 
 TEST(of_two_frees_at_once_exactly_one_succeeds) {
   contested = allocate_many(new_debug_pool(NULL), RACES, 64);
-  pthread_t other;
-  CHECK_EQ(pthread_create(&other, NULL, free_in_step, NULL), 0);
-  free_in_step(NULL);
-  CHECK_EQ(pthread_join(other, NULL), 0);
+  on_two_threads(free_in_step, NULL);
   CHECK_EQ(successes, RACES);
 }
 

@@ -86,10 +86,7 @@ static void *allocate_a_chunk(void *unused) {
 TEST(a_slow_provider_does_not_hold_up_other_threads) {
   pool = new_pool(new_mock(.before = meet)->provider);
   pthread_barrier_init(&both_inside, NULL, 2);
-  pthread_t thread;
-  CHECK_EQ(pthread_create(&thread, NULL, allocate_a_chunk, NULL), 0);
-  allocate_a_chunk(NULL);
-  pthread_join(thread, NULL);
+  on_two_threads(allocate_a_chunk, NULL);
   CHECK_EQ(stats_of(pool).live_blocks, 2);
 }
 
@@ -102,10 +99,7 @@ TEST(threads_that_grow_a_pool_together_fill_one_chunk_first) {
   mock_t *mock = new_mock(.before = meet);
   pool = new_pool(mock->provider, .chunk_size = 8 * MIB);
   pthread_barrier_init(&both_inside, NULL, 2);
-  pthread_t thread;
-  CHECK_EQ(pthread_create(&thread, NULL, allocate_part_of_a_chunk, NULL), 0);
-  allocate_part_of_a_chunk(NULL);
-  pthread_join(thread, NULL);
+  on_two_threads(allocate_part_of_a_chunk, NULL);
   CHECK_EQ(mock->allocations, 2);
   CHECK_OK(pool_trim(pool, 0));
   CHECK_EQ(mock->allocations, 1);
@@ -123,10 +117,7 @@ TEST(threads_that_grow_the_bookkeeping_together_keep_one_segment_unless_streams_
     pool = new_pool(data->provider, .metadata_provider = metadata->provider);
     metadata->config.before = meet;
     pthread_barrier_init(&both_inside, NULL, 2);
-    pthread_t thread;
-    CHECK_EQ(pthread_create(&thread, NULL, allocate_until_bookkeeping_grows, metadata), 0);
-    allocate_until_bookkeeping_grows(metadata);
-    pthread_join(thread, NULL);
+    on_two_threads(allocate_until_bookkeeping_grows, metadata);
     pthread_barrier_destroy(&both_inside);
     CHECK_EQ(metadata->calls[MOCK_ALLOC], 3);
     CHECK_EQ(metadata->calls[MOCK_FREE], has_streams ? 0 : 1);

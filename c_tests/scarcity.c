@@ -169,10 +169,7 @@ TEST(threads_that_each_add_a_chunk_each_set_bookkeeping_aside) {
   BLOCK(pool_malloc(pool, MIB));
   pthread_barrier_init(&both_mapping, NULL, 2);
   seam_install(meet_over_shares);
-  pthread_t thread;
-  CHECK_EQ(pthread_create(&thread, NULL, grow_by_a_chunk, pool), 0);
-  grow_by_a_chunk(pool);
-  pthread_join(thread, NULL);
+  on_two_threads(grow_by_a_chunk, pool);
   CHECK_GT(stats_of(pool).bookkeeping_bytes, 2 * SHARE_OF_A_CHUNK);
 }
 

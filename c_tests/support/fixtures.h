@@ -77,6 +77,8 @@ typedef struct sleeper_t sleeper_t;
 sleeper_t *run_then_sleep(void (*body)(void *), void *argument);
 void finish(sleeper_t *sleeper);
 void on_new_thread(void (*body)(void *), void *argument);
+// On this thread and a new one, at once.
+void on_two_threads(void *(*body)(void *), void *argument);
 
 // Whether this is qemu-user.
 bool is_emulated(void);

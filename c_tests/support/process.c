@@ -83,6 +83,13 @@ void finish(sleeper_t *sleeper) {
 
 void on_new_thread(void (*body)(void *), void *argument) { finish(run_then_sleep(body, argument)); }
 
+void on_two_threads(void *(*body)(void *), void *argument) {
+  pthread_t other;
+  CHECK_EQ(pthread_create(&other, NULL, body, argument), 0);
+  body(argument);
+  CHECK_EQ(pthread_join(other, NULL), 0);
+}
+
 const char *take_stderr(void) {
   static int capture = -1;
   static off_t taken;
