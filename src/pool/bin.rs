@@ -98,7 +98,7 @@ impl Bin {
             let first = mask.trailing_zeros() as usize;
             let run = rest.len().min((mask >> first).trailing_ones() as usize);
             if run >= SHORTEST_RUN {
-                // SAFETY: as in `take`.
+                // SAFETY: as in `take`, and the run's blocks are all in the mask, so none is live.
                 unsafe { states.fill(first..first + run, LIVE) };
                 (first..).zip(&mut rest[..run]).for_each(|(at, block)| *block = base + at * size);
                 self.mask.set(mask & (!1 << (first + run - 1)));

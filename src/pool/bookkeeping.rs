@@ -70,7 +70,7 @@ impl Pool {
         // A call on a stream must not wait, as a driver's free may.
         let may_free = self.metadata_provider.traits.anonymous || self.provider.device().is_none();
         // A segment stays for good. On the `crowd` workload, one for each thread that found the
-        // heap full made 20 times the bookkeeping.
+        // heap full would make up to 20 times the bookkeeping.
         self.grow_heap_by(arena, wish, |heap| may_free && heap.capacity() != capacity)
     }
 

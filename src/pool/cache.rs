@@ -16,7 +16,7 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// Sizes up to this find their bin in a table, which has to stay small: each cache has one.
+/// Sizes up to this find their bin in a table, which has to stay small: each pool has one.
 const TABLE_UP_TO: usize = KIB;
 const TABLE_STEP: usize = 16;
 const TABLE_LEN: usize = TABLE_UP_TO / TABLE_STEP + 1;
