@@ -16,7 +16,7 @@ set(POOL_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH
 
 set(library_dir "${PROJECT_BINARY_DIR}/lib")
 set(libraries "${library_dir}/libpool.so.1" "${library_dir}/libpool.a")
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/* crates/*)
 add_custom_command(OUTPUT ${libraries}
   COMMAND "${CMAKE_COMMAND}" -E env "CARGO=${POOL_CARGO}"
     "${PROJECT_SOURCE_DIR}/packaging/build.sh" "${POOL_CARGO_TARGET_DIR}" "${library_dir}"

@@ -5,7 +5,7 @@ CARGO ?= cargo
 BUILD := target/make
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libpool.so.1
-SOURCES := $(shell find src -type f) Cargo.toml Cargo.lock build.rs cbindgen.toml .cargo/config.toml
+SOURCES := $(shell find src crates -type f) Cargo.toml Cargo.lock build.rs cbindgen.toml .cargo/config.toml
 
 LIBRARY := $(BUILD)/lib/libpool.so
 STATIC_LIBRARY := $(BUILD)/lib/libpool.a
@@ -47,7 +47,7 @@ test: test-library test-cpp test-preload test-examples \
 	set -e; for example in $(EXAMPLES); do $$example >/dev/null; done
 
 test-library: all $(CHECKED_LIBRARY)
-	$(CARGO) test --locked --target-dir target -- --nocapture
+	$(CARGO) test --locked --target-dir target --workspace --exclude libpool-malloc -- --nocapture
 
 header:
 	POOL_WRITE_HEADER=1 $(CARGO) test --locked --target-dir target --test header is_current
@@ -57,9 +57,8 @@ abi:
 
 lint: lint-bench lint-bench-pipeline lint-bench-pmr lint-fuzz lint-models
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --all-targets -- -D warnings
-	$(CARGO) clippy --locked --all-targets --all-features -- -D warnings
-	$(CARGO) clippy --locked --package libpool-malloc -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	ruff check --no-cache $(shell git ls-files '*.py')
 	mypy --strict --cache-dir $(BUILD)/mypy bench/driver
 	mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy pytorch examples/pytorch

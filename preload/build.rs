@@ -2,7 +2,6 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!(r#"cargo::rustc-check-cfg=cfg(feature, values("dynamic-tls", "test-hooks"))"#);
     // `initfirst`: fork handlers that are registered first take their locks last, so everybody
     // else's may allocate.
     // Not `-Bsymbolic`, with which `dlsym` would find our operators before the program's.

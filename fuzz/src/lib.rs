@@ -1,10 +1,10 @@
 //! The library's parsers, compiled alone, and the promises that several of them share.
 
-#[path = "../../src/base/text.rs"]
+#[path = "../../crates/base/src/text.rs"]
 pub mod base;
-#[path = "../../src/pipeline/format/mod.rs"]
+#[path = "../../crates/model/src/format/mod.rs"]
 pub mod format;
-#[path = "../../src/pipeline/paths.rs"]
+#[path = "../../crates/model/src/paths.rs"]
 pub mod paths;
 
 pub mod promises;

@@ -1,13 +1,13 @@
 //! Where errors and panics become a NULL, an errno and perhaps a line on stderr.
 
-use crate::base::{Address, Bytes};
-use crate::error::{Argument, Call, Code, Error, Failure, Incident, Result, panic};
 use crate::heaps;
-use crate::pool::lookup;
 use crate::settings::BadFree;
-use crate::sys::tls;
-use crate::thread::report::{self, Stack};
 use nix::errno::Errno;
+use pool_base::sys::tls;
+use pool_base::{Address, Bytes};
+use pool_engine::lookup;
+use pool_error::thread::report::{self, Stack};
+use pool_error::{Argument, Call, Code, Error, Failure, Incident, Result, panic};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Runs a call's slow path, and leaves errno as it was.

@@ -2,10 +2,10 @@
 //!
 //! Linking a runtime would load the system's into every program, in place of one that it ships.
 
-use crate::base::Address;
 use crate::heaps;
-use crate::sys::tls;
 use libc::{RTLD_LAZY, RTLD_NOLOAD, dl_phdr_info};
+use pool_base::Address;
+use pool_base::sys::tls;
 use std::ffi::{CStr, c_int, c_void};
 
 /// By name, which also finds one that only a plugin has loaded. The last is for a program whose

@@ -1,8 +1,8 @@
 //! Takes the locks round a fork, when and where glibc would take its own malloc's.
 
-use crate::pool::fork as pools;
-use crate::sys::process;
 use crate::{cpp_runtime, statistics};
+use pool_base::sys::process;
+use pool_engine::fork as pools;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 

@@ -3,14 +3,14 @@
 //! The private pool serves the library's own needs, and whatever is asked of malloc before the
 //! program's pool can be made. Neither is ever destroyed once it has been published.
 
-use crate::base::{Address, Ref};
 use crate::environ;
-use crate::error::{Error, Result};
-use crate::pool::{Options, Pool};
-use crate::provider::os::{OS, Os};
-use crate::provider::registry;
 use crate::settings::Settings;
 use once_cell::sync::OnceCell;
+use pool_base::{Address, Ref};
+use pool_engine::{Options, Pool};
+use pool_error::{Error, Result};
+use pool_provider::os::{OS, Os};
+use pool_provider::registry;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
@@ -98,7 +98,7 @@ pub fn free(block: Address) -> Result<()> {
     with_owner(
         block,
         |pool, block| {
-            if crate::pool::free_fast(pool, block) { Ok(()) } else { pool.free(block) }
+            if pool_engine::free_fast(pool, block) { Ok(()) } else { pool.free(block) }
         },
     )
 }

@@ -2,14 +2,14 @@
 //!
 //! As in `libpool.so`, each tries a path that cannot panic, and tail-calls a cold function.
 
-use crate::base::{Address, Ref};
 use crate::boundary::guard;
-use crate::error::Argument::{self, Pointer, Size};
-use crate::error::{Error, Result, is_alignment};
 use crate::heaps::{self, PROGRAM};
-use crate::pool::{Bin, Pool, free_fast, free_overflowed};
-use crate::sys::{memory, tls};
 use nix::errno::Errno;
+use pool_base::sys::{memory, tls};
+use pool_base::{Address, Ref};
+use pool_engine::{Bin, Pool, free_fast, free_overflowed};
+use pool_error::Argument::{self, Pointer, Size};
+use pool_error::{Error, Result, is_alignment};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 

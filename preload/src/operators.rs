@@ -7,14 +7,14 @@
 //! A program that replaces some operators expects the rest to call those, as the runtime's do. Then
 //! [`POOL`] stays null, so that every call misses the fast path and is passed on.
 
-use crate::base::Address;
 use crate::boundary::guard;
 use crate::cpp_runtime;
-use crate::error::{Argument, is_alignment};
 use crate::heaps::{PROGRAM, Published};
 use crate::malloc::{allocate_slowly, free_slowly};
-use crate::pool::{free_fast, free_overflowed};
-use crate::sys::process::print;
+use pool_base::Address;
+use pool_base::sys::process::print;
+use pool_engine::{free_fast, free_overflowed};
+use pool_error::{Argument, is_alignment};
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};

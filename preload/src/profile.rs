@@ -1,11 +1,11 @@
 //! The heap profile, which is written at exit.
 
-use crate::base::{Address, Cursor, Range};
 use crate::boundary::guard;
-use crate::error::{Argument, Site};
 use crate::heaps::{self, PROGRAM};
-use crate::inspect::{Sink, pprof};
-use crate::sys::tls;
+use pool_base::sys::tls;
+use pool_base::{Address, Cursor, Range};
+use pool_error::{Argument, Site};
+use pool_inspect::{Sink, pprof};
 use std::ffi::CStr;
 use std::fmt::Write;
 

@@ -1,9 +1,9 @@
 //! Memory for reading backtraces and for panics, which Rust would otherwise ask of malloc.
 
-use crate::base::Address;
-use crate::error::symbols::{is_from_reserve, take_from_reserve};
 use crate::heaps;
-use crate::sys::memory::Mapping;
+use pool_base::Address;
+use pool_base::sys::memory::Mapping;
+use pool_error::symbols::{is_from_reserve, take_from_reserve};
 use std::alloc::{GlobalAlloc, Layout};
 use std::thread::panicking;
 

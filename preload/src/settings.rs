@@ -1,12 +1,12 @@
 //! The environment variables. One that is mistyped is named on stderr, and has no effect.
 
-use crate::base::{Escaped, GIB, Text};
 use crate::environ;
-use crate::provider::os::{self, Pages};
-use crate::sys::memory;
-use crate::sys::numa::{MAX_NODES, Nodes, Policy};
-use crate::sys::process::print;
-use crate::thread::environment::{read_path, read_setting, read_switch, switch};
+use pool_base::sys::memory;
+use pool_base::sys::numa::{MAX_NODES, Nodes, Policy};
+use pool_base::sys::process::print;
+use pool_base::{Escaped, GIB, Text};
+use pool_error::thread::environment::{read_path, read_setting, read_switch, switch};
+use pool_provider::os::{self, Pages};
 use std::ffi::CStr;
 use std::fmt::Display;
 

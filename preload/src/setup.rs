@@ -1,9 +1,9 @@
 //! What happens at load and at exit.
 
 use crate::boundary::guard;
-use crate::error::{Argument, panic};
-use crate::thread::{self, report};
 use crate::{environ, fork, heaps, operators, profile, statistics};
+use pool_error::thread::{self, report};
+use pool_error::{Argument, panic};
 use std::ffi::{c_char, c_int};
 
 #[used]

@@ -1,15 +1,15 @@
 //! The functions about the heap as a whole, and the statistics at exit.
 
-use crate::base::{Bytes, Escaped, Text};
 use crate::boundary::guard;
-use crate::error::Argument;
 use crate::heaps::{self, PROGRAM};
-use crate::pool::Stats;
-use crate::sys::file::Fd;
-use crate::sys::process;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
 use once_cell::sync::OnceCell;
+use pool_base::sys::file::Fd;
+use pool_base::sys::process;
+use pool_base::{Bytes, Escaped, Text};
+use pool_engine::Stats;
+use pool_error::Argument;
 use std::ffi::{CStr, c_char, c_int};
 
 const STDERR: Fd = Fd(libc::STDERR_FILENO);

@@ -5,9 +5,9 @@ use super::boundary::Scene;
 use super::cast;
 use super::pool::pool_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
-use crate::base::{Address, Ref};
-use crate::error::{Error, Result};
-use crate::pool::{Pool, free_run};
+use pool_base::{Address, Ref};
+use pool_engine::{Pool, free_run};
+use pool_error::{Error, Result};
 use std::ffi::c_void;
 use std::slice;
 

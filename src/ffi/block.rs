@@ -8,10 +8,10 @@ use super::cast::{self, Output, Versioned, VersionedOutput};
 use super::pool::pool_t;
 use super::provider::provider_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
-use crate::base::{Address, Ref};
-use crate::error::{Error, check_alignment, is_alignment};
-use crate::pool::{Bin, Pool, free_fast, free_overflowed, lookup};
 use nix::errno::Errno;
+use pool_base::{Address, Ref};
+use pool_engine::{Bin, Pool, free_fast, free_overflowed, lookup};
+use pool_error::{Error, check_alignment, is_alignment};
 use std::ffi::c_void;
 
 /// What pool_get_block_info reports.

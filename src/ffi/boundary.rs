@@ -2,13 +2,13 @@
 
 use super::result::{POOL_SUCCESS, pool_result_t};
 use super::setup;
-use crate::base::{Address, Ref};
-use crate::error::{Argument, Call, Code, Error, Failure, Identity, Result, StageLabel, panic};
-use crate::inspect;
-use crate::pipeline::Setback;
-use crate::pool::{Pool, lookup};
-use crate::sys::{hooks, side_stack, tls};
-use crate::thread::report::{self, Stack};
+use pool_base::sys::{hooks, side_stack, tls};
+use pool_base::{Address, Ref};
+use pool_engine::{Pool, lookup};
+use pool_error::thread::report::{self, Stack};
+use pool_error::{Argument, Call, Code, Error, Failure, Identity, Result, StageLabel, panic};
+use pool_inspect as inspect;
+use pool_model::Setback;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

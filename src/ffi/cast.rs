@@ -1,10 +1,10 @@
 //! Every conversion of a pointer from C.
 
 use super::pool::pool_t;
-use crate::base::{Address, KIB, Ref};
-use crate::error::{Error, Result};
-use crate::pool::Pool;
-use crate::provider::Stream;
+use pool_base::{Address, KIB, Ref};
+use pool_engine::Pool;
+use pool_error::{Error, Result};
+use pool_provider::Stream;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
 

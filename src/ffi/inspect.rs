@@ -4,11 +4,11 @@ use super::boundary::Scene;
 use super::cast::{self, Output};
 use super::pool::pool_t;
 use super::result::pool_result_t;
-use crate::error::{Error, Result};
-use crate::inspect::{self, Format, Sink};
-use crate::pool::Survey;
-use crate::sys::process;
 use libc::FILE;
+use pool_base::sys::process;
+use pool_engine::Survey;
+use pool_error::{Error, Result};
+use pool_inspect::{self as inspect, Format, Sink};
 use std::ffi::{c_char, c_void};
 
 /// Statistics by size class, chunk and provider, as a table for people.

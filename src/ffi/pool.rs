@@ -5,9 +5,9 @@ use super::cast::{self, Output, Versioned, VersionedOutput};
 use super::provider::{check_flags, provider_t};
 use super::result::pool_result_t;
 use super::setup;
-use crate::base::{Address, Text};
-use crate::error::Code;
-use crate::pool::{Options, Pool, PressureCallback};
+use pool_base::{Address, Text};
+use pool_engine::{Options, Pool, PressureCallback};
+use pool_error::Code;
 use std::ffi::{c_char, c_void};
 
 /// Cuts a provider's memory into blocks, for any number of threads.

@@ -4,10 +4,10 @@ use super::boundary::Scene;
 use super::cast::{self, Output};
 use super::result::pool_result_t;
 use super::setup;
-use crate::base::{Address, Range};
-use crate::error::{Error, Result, check_alignment};
-use crate::provider::registry::{self, Share};
-use crate::provider::{Holder, Outcome, Purpose, Source, Traits};
+use pool_base::{Address, Range};
+use pool_error::{Error, Result, check_alignment};
+use pool_provider::registry::{self, Share};
+use pool_provider::{Holder, Outcome, Purpose, Source, Traits};
 use std::ffi::{c_int, c_void};
 
 /// Where pools get their memory, in large pieces.

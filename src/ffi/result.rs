@@ -1,6 +1,6 @@
 //! Result codes, and the library's version.
 
-use crate::error::Code;
+use pool_error::Code;
 use std::ffi::{CStr, c_char};
 
 /// What a call that can fail returns: POOL_SUCCESS or a POOL_ERROR_ code.

@@ -1,7 +1,7 @@
 //! Rust's allocator: malloc, and a reserve for when that fails while a backtrace is being read.
 
-use crate::base::Address;
-use crate::error::symbols::{is_from_reserve, take_from_reserve};
+use pool_base::Address;
+use pool_error::symbols::{is_from_reserve, take_from_reserve};
 use std::alloc::{GlobalAlloc, Layout, System};
 
 struct Allocator;

@@ -1,14 +1,14 @@
 //! What happens once in a process.
 
-use crate::base::Text;
-use crate::error::panic;
-use crate::pipeline;
-use crate::pool::{fork, halt_doomed_pools};
-use crate::provider::on_fatal_fault;
-use crate::share::import;
-use crate::thread::environment::{read_path, read_switch};
-use crate::thread::report;
 use once_cell::sync::OnceCell;
+use pool_base::Text;
+use pool_engine::{fork, halt_doomed_pools};
+use pool_error::panic;
+use pool_error::thread::environment::{read_path, read_switch};
+use pool_error::thread::report;
+use pool_model as pipeline;
+use pool_provider::on_fatal_fault;
+use pool_share::import;
 
 /// What the environment asks of every pool.
 pub struct Settings {

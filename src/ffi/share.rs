@@ -4,11 +4,11 @@ use super::boundary::Scene;
 use super::cast::{self, Output};
 use super::provider::check_flags;
 use super::result::pool_result_t;
-use crate::base::Address;
-use crate::error::{Error, Result};
-use crate::share::{self, HANDLE_SIZE, import};
-use crate::sys::dma::{Access, Edge};
-use crate::sys::file::Fd;
+use pool_base::Address;
+use pool_base::sys::dma::{Access, Edge};
+use pool_base::sys::file::Fd;
+use pool_error::{Error, Result};
+use pool_share::{self as share, HANDLE_SIZE, import};
 use std::ffi::{c_int, c_void};
 
 /// The CPU reads the block.

@@ -4,8 +4,8 @@ use super::boundary::Scene;
 use super::cast;
 use super::pool::pool_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
-use crate::error::Error;
 use nix::errno::Errno;
+use pool_error::Error;
 use std::ffi::c_void;
 
 /// As pool_malloc, for work that is about to be queued on stream: a CUstream or cudaStream_t, an

@@ -3,11 +3,11 @@
 /// Makes the `nth` panic point that this thread passes panic. Returns what was left of the last.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_test_arm_panic(nth: usize) -> usize {
-    crate::sys::hooks::arm_panic(nth)
+    pool_base::sys::hooks::arm_panic(nth)
 }
 
 /// Offers every system call, on any thread, to `kernel` first. NULL ends that.
 #[unsafe(no_mangle)]
-pub extern "C" fn pool_test_mock_kernel(kernel: crate::sys::seam::mock::Kernel) {
-    crate::sys::seam::mock::set(kernel);
+pub extern "C" fn pool_test_mock_kernel(kernel: pool_base::sys::seam::mock::Kernel) {
+    pool_base::sys::seam::mock::set(kernel);
 }

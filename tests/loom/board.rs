@@ -4,7 +4,7 @@
 //! reported, as is a thread that waits for ever.
 
 #[allow(dead_code, reason = "only the threads' side is modelled")]
-#[path = "../../src/pipeline/board.rs"]
+#[path = "../../crates/model/src/board.rs"]
 mod real;
 
 use loom::cell::UnsafeCell;

@@ -1,7 +1,7 @@
 //! What the engine's files use from outside `src/pool`.
 
 #[allow(dead_code, reason = "the engine's other files use the rest")]
-#[path = "../../src/base"]
+#[path = "../../crates/base/src"]
 pub mod base {
     mod address;
     mod list;

@@ -5,11 +5,11 @@ use super::cast::{self, Output, Versioned};
 use super::provider::{check_flags, provider_t};
 use super::result::pool_result_t;
 use super::{handle_of, pipeline_stage_t, pipeline_t, setup};
-use crate::base::Address;
-use crate::error::{Error, Result, check_alignment};
-use crate::pipeline::{Options, Pipeline, Placement, Progress, Stage, split_list};
-use crate::provider::registry::Share;
-use crate::sys::process;
+use pool_base::Address;
+use pool_base::sys::process;
+use pool_error::{Error, Result, check_alignment};
+use pool_model::{Options, Pipeline, Placement, Progress, Stage, split_list};
+use pool_provider::registry::Share;
 use std::ffi::{CStr, c_char, c_void};
 
 /// Read with O_DIRECT, so that the files take no room in the page cache. A file system that cannot

@@ -5,8 +5,8 @@ use super::cast::{self, Output, Versioned, VersionedOutput};
 use super::provider::provider_t;
 use super::result::pool_result_t;
 use super::{handle_of, pipeline_of, pipeline_stage_t, pipeline_t, stage_of};
-use crate::error::{Error, Result};
-use crate::pipeline::{Buffer, Part, Stage};
+use pool_error::{Error, Result};
+use pool_model::{Buffer, Part, Stage};
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null;
 

@@ -4,11 +4,11 @@ use super::boundary::Scene;
 use super::cast::{self, Output};
 use super::result::{POOL_SUCCESS, pool_result_t};
 use super::{handle_of, pipeline_of, pipeline_stage_t, pipeline_step_t, pipeline_t, step_of};
-use crate::base::Range;
-use crate::error::Error;
 use crate::ffi::providers::callbacks::pool_native_error_t;
-use crate::pipeline::Step;
-use crate::sys::process;
+use pool_base::Range;
+use pool_base::sys::process;
+use pool_error::Error;
+use pool_model::Step;
 use std::ffi::c_void;
 
 /// An input or an output of a stage. libpool never reads or writes the bytes.

@@ -13,8 +13,8 @@ mod execute;
 
 mod stats;
 
-use crate::error::{Error, Result};
-use crate::pipeline::{Pipeline, Stage, Step};
+use pool_error::{Error, Result};
+use pool_model::{Pipeline, Stage, Step};
 
 /// A chain of stages, and the slots that they take turns in. The child of a fork cannot use it.
 pub struct pipeline_t;

@@ -4,7 +4,7 @@ use super::boundary::Scene;
 use super::cast::{self, Output};
 use super::result::pool_result_t;
 use super::{handle_of, pipeline_of, pipeline_stage_t, pipeline_t, stage_of};
-use crate::pipeline::Setback;
+use pool_model::Setback;
 use std::ffi::{c_char, c_void};
 use std::time::Duration;
 

@@ -5,10 +5,10 @@ use super::provider::PROVIDER_FLAG_ZEROED;
 use super::result::{
     POOL_ERROR_NOT_SUPPORTED, POOL_ERROR_OUT_OF_MEMORY, POOL_SUCCESS, pool_result_t,
 };
-use crate::base::{Address, Range};
-use crate::error::{Code, NativeError};
-use crate::provider::{Event, Events, Grant, Outcome, Source, Stream, Traits};
-use crate::sys::process;
+use pool_base::sys::process;
+use pool_base::{Address, Range};
+use pool_error::{Code, NativeError};
+use pool_provider::{Event, Events, Grant, Outcome, Source, Stream, Traits};
 use std::ffi::c_void;
 
 pub(super) struct Callbacks {

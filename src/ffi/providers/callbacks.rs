@@ -8,8 +8,8 @@ use super::provider::{
     PROVIDER_FLAG_ZEROED, check_flags, create, min_alignment, provider_t, share,
 };
 use super::result::pool_result_t;
-use crate::error::{Error, NativeError, Operation, Result, check_alignment};
-use crate::provider::Traits;
+use pool_error::{Error, NativeError, Operation, Result, check_alignment};
+use pool_provider::Traits;
 use std::ffi::{c_char, c_void};
 
 /// What a provider's callback returns when all its memory is dead, as after a lost device. Callers

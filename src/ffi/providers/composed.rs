@@ -9,11 +9,11 @@ use super::provider::{check_flags, create, provider_t, share};
 use super::result::{
     POOL_ERROR_OUT_OF_MEMORY, POOL_ERROR_PROVIDER_SPECIFIC, POOL_SUCCESS, pool_result_t,
 };
-use crate::error::{Error, Operation};
-use crate::pool::Lender;
-use crate::provider::Faulty;
-use crate::provider::chain::{Chain, MAX_LINKS};
-use crate::provider::registry::Share;
+use pool_engine::Lender;
+use pool_error::{Error, Operation};
+use pool_provider::Faulty;
+use pool_provider::chain::{Chain, MAX_LINKS};
+use pool_provider::registry::Share;
 use std::ffi::c_char;
 
 /// Options of provider_create_fallback and provider_create_from_pool.

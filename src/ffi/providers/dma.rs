@@ -6,9 +6,9 @@ use super::provider::{
     PROVIDER_FLAG_CHUNK_PER_BLOCK, PROVIDER_FLAG_CONTIGUOUS, check_flags, create, provider_t,
 };
 use super::result::pool_result_t;
-use crate::error::Result;
-use crate::provider::dma::{Allocator, Dma};
-use crate::sys::dma::TrixMemory;
+use pool_base::sys::dma::TrixMemory;
+use pool_error::Result;
+use pool_provider::dma::{Allocator, Dma};
 use std::ffi::c_char;
 
 /// Options of provider_create_dma_heap, provider_create_udmabuf and provider_create_trix.

@@ -7,10 +7,10 @@ use super::provider::{
     check_flags, create, provider_t,
 };
 use super::result::pool_result_t;
-use crate::error::{Error, Result};
-use crate::provider::Outcome;
-use crate::provider::file::{File, Options};
-use crate::sys::file::Fd;
+use pool_base::sys::file::Fd;
+use pool_error::{Error, Result};
+use pool_provider::Outcome;
+use pool_provider::file::{File, Options};
 use std::ffi::{c_char, c_int};
 
 /// Options of provider_create_file, provider_create_file_fd and provider_create_shared_memory.

@@ -7,10 +7,10 @@ use super::provider::{
     provider_t,
 };
 use super::result::pool_result_t;
-use crate::base::Range;
-use crate::error::Error;
-use crate::pool::lookup;
-use crate::provider::{Fixed, Traits};
+use pool_base::Range;
+use pool_engine::lookup;
+use pool_error::Error;
+use pool_provider::{Fixed, Traits};
 use std::ffi::{c_char, c_void};
 
 /// Options of provider_create_fixed.

@@ -6,11 +6,11 @@ use super::provider::{
     PROVIDER_FLAG_NO_VIRTUAL_MEMORY, PROVIDER_FLAG_PEER_ACCESS, check_flags, create, provider_t,
 };
 use super::result::pool_result_t;
-use crate::base::Address;
-use crate::error::{Error, Result};
-use crate::provider::GpuMemory;
-use crate::provider::cuda::{self, Cuda};
-use crate::provider::level_zero::{self, LevelZero};
+use pool_base::Address;
+use pool_error::{Error, Result};
+use pool_provider::GpuMemory;
+use pool_provider::cuda::{self, Cuda};
+use pool_provider::level_zero::{self, LevelZero};
 use std::ffi::{c_char, c_void};
 
 /// The GPU's own memory, which the CPU cannot touch.

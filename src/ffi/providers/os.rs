@@ -6,9 +6,9 @@ use super::provider::{
     PROVIDER_FLAG_LOCKED, PROVIDER_FLAG_PREFAULTED, check_flags, create, provider_t,
 };
 use super::result::pool_result_t;
-use crate::error::{Error, Result, check_alignment};
-use crate::provider::os::{self, Os, Pages};
-use crate::sys::numa::Policy;
+use pool_base::sys::numa::Policy;
+use pool_error::{Error, Result, check_alignment};
+use pool_provider::os::{self, Os, Pages};
 use std::ffi::c_char;
 
 /// Pages go where the thread that first touches them has its policy put them.

@@ -1,20 +1,20 @@
 //! The engine's slab side, in a pool that has nothing else.
 
-#[path = "../../../src/pool/bin.rs"]
+#[path = "../../../crates/engine/src/bin.rs"]
 pub mod bin;
-#[path = "../../../src/pool/cache.rs"]
+#[path = "../../../crates/engine/src/cache.rs"]
 pub mod cache;
-#[path = "../../../src/pool/collect.rs"]
+#[path = "../../../crates/engine/src/collect.rs"]
 pub mod collect;
-#[path = "../../../src/pool/front.rs"]
+#[path = "../../../crates/engine/src/front.rs"]
 pub mod front;
-#[path = "../../../src/pool/refill.rs"]
+#[path = "../../../crates/engine/src/refill.rs"]
 pub mod refill;
-#[path = "../../../src/pool/ring.rs"]
+#[path = "../../../crates/engine/src/ring.rs"]
 pub mod ring;
-#[path = "../../../src/pool/slab.rs"]
+#[path = "../../../crates/engine/src/slab.rs"]
 pub mod slab;
-#[path = "../../../src/pool/slab_free.rs"]
+#[path = "../../../crates/engine/src/slab_free.rs"]
 pub mod slab_free;
 
 pub mod arena;

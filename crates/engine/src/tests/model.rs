@@ -1,0 +1,226 @@
+//! The simplest account of what a pool should have, and random calls to check against it.
+
+use super::TestPool;
+use super::device::{Device, bytes};
+use crate::lookup;
+use pool_base::testing::Random;
+use pool_base::{Address, Range};
+use pool_error::{Code, Result};
+use std::collections::BTreeMap;
+
+/// Small blocks are marked all through; large ones this often, and at the end.
+const MARK_STEP: usize = 4096;
+const MARK_LEN: usize = 256;
+
+/// A live block, with a byte of its own written into it.
+#[derive(Clone, Copy)]
+pub struct Marked {
+    pub range: Range,
+    pub mark: u8,
+}
+
+impl Marked {
+    fn patches(self, len: usize) -> impl Iterator<Item = &'static mut [u8]> {
+        let last = self.range.len.saturating_sub(MARK_LEN);
+        let offsets =
+            (0..last).step_by(MARK_STEP).chain([last]).filter(move |&offset| offset < len);
+        // SAFETY: parts of a live block that one thread has, used one at a time.
+        offsets.map(move |offset| unsafe {
+            bytes(Range { start: self.range.start + offset, len: MARK_LEN.min(len - offset) })
+        })
+    }
+
+    pub fn write(range: Range, mark: u8) -> Self {
+        let block = Self { range, mark };
+        block.patches(range.len).for_each(|patch| patch.fill(mark));
+        block
+    }
+
+    /// Checks the marks in the first `len` bytes.
+    pub fn check(self, len: usize) {
+        let expected = [self.mark; MARK_LEN];
+        for patch in self.patches(len.min(self.range.len)) {
+            assert!(*patch == expected[..patch.len()], "the block of {} has changed", self.range);
+        }
+    }
+}
+
+/// Each doubling up to `2^max_shift` is as likely as any other.
+pub fn random_size(random: &mut Random, max_shift: usize) -> usize {
+    let shift = 1 + random.below(max_shift);
+    random.below(1 << shift)
+}
+
+pub struct Model<'a> {
+    pool: &'a TestPool,
+    device: Option<&'a Device>,
+    random: Random,
+    live: BTreeMap<Address, Marked>,
+    starts: Vec<Address>,
+    pub refusals: usize,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(pool: &'a TestPool, device: Option<&'a Device>, seed: u64) -> Self {
+        Self {
+            pool,
+            device,
+            random: Random(seed),
+            live: BTreeMap::new(),
+            starts: Vec::new(),
+            refusals: 0,
+        }
+    }
+
+    /// Makes random calls, in phases that each favour other sizes and another number of blocks.
+    pub fn run(&mut self, max_shift: usize) {
+        for _ in 0..12 {
+            let shift = 4 + self.random.below(max_shift - 3);
+            let population = 1 + self.random.below(if shift > 14 { 150 } else { 3000 });
+            for _ in 0..2000 {
+                self.step(shift, population);
+            }
+            self.check_accounts();
+            match self.random.below(8) {
+                0 => self.reset(),
+                1..4 => self.trim(),
+                _ => {}
+            }
+        }
+        while !self.starts.is_empty() {
+            self.free();
+        }
+        self.pool.trim(0).unwrap();
+        self.check_accounts();
+        assert_eq!(self.pool.held(), 0);
+    }
+
+    fn step(&mut self, shift: usize, population: usize) {
+        let size = random_size(&mut self.random, shift);
+        if self.starts.len() > self.random.below(2 * population) {
+            return match self.random.below(8) {
+                0..2 => self.reallocate(size),
+                2 => self.misuse(),
+                _ => self.free(),
+            };
+        }
+        match self.random.below(10) {
+            0 => {
+                let alignment = 1 << self.random.below(shift + 1);
+                let start = self
+                    .pool
+                    .allocate_aligned_fast(size, alignment)
+                    .map_or_else(|| Ok(self.pool.allocate(size, alignment)?.start), Ok);
+                assert!(start.iter().all(|start| start.padding_to(alignment) == 0));
+                self.admit(start, size);
+            }
+            1 => {
+                let start = self
+                    .pool
+                    .allocate_zeroed_fast(size)
+                    .map_or_else(|| self.pool.allocate_zeroed(size), Ok);
+                assert!(start.iter().all(|&start| {
+                    // SAFETY: a new block.
+                    unsafe { bytes(Range { start, len: size }) }.iter().all(|&byte| byte == 0)
+                }));
+                self.admit(start, size);
+            }
+            _ => self.admit(self.pool.malloc(size), size),
+        }
+    }
+
+    fn admit(&mut self, start: Result<Address>, size: usize) {
+        let start = match start {
+            Ok(start) => start,
+            Err(error) => return self.refused(error.code()),
+        };
+        let range = Range { start, len: self.pool.usable_size(start).unwrap() };
+        assert!(
+            range.len >= size.max(1)
+                && start.padding_to(self.pool.provider.traits.min_alignment) == 0
+        );
+        let before = self.live.range(..range.end()).next_back();
+        assert!(before.is_none_or(|(_, other)| other.range.end() <= start), "{range} overlaps");
+        self.device.inspect(|device| device.assert_backed(range));
+        self.live.insert(start, Marked::write(range, self.random.below(256) as u8));
+        self.starts.push(start);
+    }
+
+    fn refused(&mut self, code: Code) {
+        assert!(matches!(code, Code::OutOfMemory | Code::LimitExceeded), "{code:?}");
+        self.refusals += 1;
+    }
+
+    fn take_any(&mut self) -> Marked {
+        let start = self.starts.swap_remove(self.random.below(self.starts.len()));
+        self.live.remove(&start).inspect(|block| block.check(usize::MAX)).unwrap()
+    }
+
+    fn free(&mut self) {
+        let start = self.take_any().range.start;
+        self.pool.release(start).unwrap();
+        let again = self.pool.release(start).unwrap_err().code();
+        assert!(matches!(again, Code::DoubleFree | Code::InvalidPointer));
+    }
+
+    fn reallocate(&mut self, size: usize) {
+        let old = self.take_any();
+        match self.pool.realloc(old.range.start, size) {
+            Ok(start) => {
+                Marked { range: Range { start, ..old.range }, ..old }.check(size);
+                self.admit(Ok(start), size);
+            }
+            Err(error) => {
+                assert!(size > old.range.len, "shrinking failed");
+                self.refused(error.code());
+                old.check(usize::MAX);
+                self.admit(Ok(old.range.start), old.range.len);
+            }
+        }
+    }
+
+    fn misuse(&mut self) {
+        let block = self.live[&self.starts[self.random.below(self.starts.len())]].range;
+        let inside = block.start + 1 + self.random.below(block.len - 1);
+        assert_eq!(self.pool.release(inside).unwrap_err().code(), Code::InvalidPointer);
+        let info = lookup::block_info(inside).unwrap();
+        assert!(
+            info.block == block
+                && info.chunk.covers(block)
+                && info.pool == self.pool.identity.handle
+        );
+    }
+
+    fn reset(&mut self) {
+        let held = self.pool.held();
+        self.pool.reset().unwrap();
+        self.live.clear();
+        self.starts.clear();
+        assert_eq!(
+            self.pool.held(),
+            if self.pool.provider.traits.chunk_per_block { 0 } else { held }
+        );
+        self.check_accounts();
+    }
+
+    fn trim(&mut self) {
+        self.pool.trim(random_size(&mut self.random, 24)).unwrap();
+        self.live.values().for_each(|block| block.check(usize::MAX));
+        self.check_accounts();
+    }
+
+    fn check_accounts(&self) {
+        let stats = self.pool.stats().unwrap();
+        assert_eq!(stats.live_blocks, self.live.len());
+        assert_eq!(
+            stats.live_bytes,
+            self.live.values().map(|block| block.range.len).sum::<usize>()
+        );
+        assert!(
+            stats.live_bytes <= stats.held
+                && stats.held <= stats.peak_held
+                && stats.peak_held <= self.pool.limit()
+        );
+        self.device.inspect(|device| assert_eq!(stats.held, device.backed_bytes()));
+    }
+}

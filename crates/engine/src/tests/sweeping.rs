@@ -1,0 +1,198 @@
+//! Corners of the sweep and the front table that random calls seldom reach.
+
+use super::TestPool;
+use crate::Options;
+use crate::arena::Usage;
+use crate::collect::Reach;
+use crate::front::Table;
+use crate::slab::Slab;
+use crate::states::FREE;
+use pool_base::{Address, GIB, KIB, MIB, Range, Ref};
+use pool_error::Code;
+use pool_error::thread::{self, FAST_SLOTS};
+use pool_provider::os::OS;
+use pool_provider::{Grant, Outcome, Source, Traits};
+use std::collections::BTreeSet;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Addresses with nothing behind them, each allocation `stride` after the last.
+struct Colliding {
+    next: AtomicUsize,
+    stride: usize,
+}
+
+impl Source for Colliding {
+    fn traits(&self) -> Traits {
+        Traits::plain()
+    }
+
+    fn allocate(&self, len: usize, _alignment: usize) -> Outcome<Grant> {
+        Ok(Grant {
+            range: Range { start: Address(self.next.fetch_add(self.stride, Relaxed)), len },
+            dirty: len,
+        })
+    }
+
+    fn free(&self, _range: Range) -> Outcome {
+        Ok(())
+    }
+}
+
+fn fill(pool: &TestPool, size: usize, bytes: usize) -> Vec<Address> {
+    (0..bytes / size).map(|_| pool.malloc(size).unwrap()).collect()
+}
+
+fn slab_of(pool: &TestPool, block: Address) -> Ref<Slab> {
+    match pool.arena.lock().locate(block).unwrap().extent.usage() {
+        Some(Usage::Slab(slab)) => slab,
+        _ => panic!("not in a slab"),
+    }
+}
+
+#[test]
+fn slabs_that_collide_in_the_front_table_use_the_overflow_table() {
+    let tables = tables_used_with_stride(16 * GIB);
+    assert!(tables.iter().all(Option::is_some));
+    assert!(tables.iter().any(|table| matches!(table, Some(Table::Overflow))));
+}
+
+#[test]
+fn slabs_that_collide_in_both_tables_work_without_either() {
+    assert!(tables_used_with_stride(1 << 47).iter().any(Option::is_none));
+}
+
+/// Checks every free on the way.
+fn tables_used_with_stride(stride: usize) -> Vec<Option<Table>> {
+    let first = (1 << 54) + stride / 16;
+    let pool = TestPool::on(
+        Colliding { next: first.into(), stride },
+        Options { chunk_size: Some(MIB), ..Options::default() },
+    );
+    let blocks = [48, 640, 20 * KIB].map(|size| fill(&pool, size, 2 * MIB)).concat();
+    let tables = blocks.iter().map(|&block| slab_of(&pool, block).published.get()).collect();
+    assert_eq!(blocks.iter().collect::<BTreeSet<_>>().len(), blocks.len());
+    for (freed, &block) in blocks.iter().enumerate() {
+        assert_eq!(pool.release(block + 16).unwrap_err().code(), Code::InvalidPointer);
+        pool.release(block).unwrap();
+        assert!(pool.release(block).is_err());
+        if freed % 1000 == 0 {
+            assert_eq!(pool.stats().unwrap().live_blocks, blocks.len() - freed - 1);
+        }
+    }
+    pool.trim(0).unwrap();
+    assert_eq!(pool.held(), 0);
+    tables
+}
+
+#[test]
+fn trim_finds_frees_that_raced_with_parking() {
+    let pool = TestPool::on(OS, Options::default());
+    let blocks = fill(&pool, 256, 4 * MIB);
+    let parked =
+        blocks.iter().filter(|&&block| Table::Front.find(pool.0.as_ptr(), block).is_none()).count();
+    assert!(parked > blocks.len() / 2);
+    // What such a free does: it stores FREE, and wakes nothing.
+    for block in blocks {
+        slab_of(&pool, block).live_block_at(block).unwrap().1.store(FREE, Relaxed);
+    }
+    pool.trim(0).unwrap();
+    assert_eq!(pool.held(), 0);
+}
+
+#[test]
+fn a_hot_loop_beside_much_live_data_keeps_to_a_few_blocks() {
+    for size in [64, KIB, 8 * KIB] {
+        let pool = TestPool::on(OS, Options::default());
+        let _live = fill(&pool, size, 32 * MIB);
+        let mut used = BTreeSet::new();
+        for _ in 0..2000 {
+            for block in
+                fill(&pool, size, 128 * KIB).into_iter().inspect(|&block| _ = used.insert(block))
+            {
+                pool.release(block).unwrap();
+            }
+        }
+        assert!(used.len() * size < MIB, "{} blocks of {size}", used.len());
+    }
+}
+
+#[test]
+fn memory_freed_in_one_size_serves_another() {
+    let pool = TestPool::on(OS, Options::default());
+    for size in [32, 200, 1000, 5000, 70_000, 300_000] {
+        fill(&pool, size, 20 * MIB).into_iter().for_each(|block| pool.release(block).unwrap());
+    }
+    assert!(pool.stats().unwrap().peak_held <= 34 * MIB);
+}
+
+#[test]
+fn glances_at_a_long_ring_find_every_unused_slab_in_turn() {
+    let pool = TestPool::on(OS, Options { limit: Some(GIB), ..Options::default() });
+    let blocks = fill(&pool, 8 * KIB, 256 * MIB);
+    // Every slab wakes, and one in 512 has nothing left.
+    let is_freed = |index: &usize| index.is_multiple_of(8) || index / 8 % 512 == 300;
+    (0..blocks.len()).filter(is_freed).for_each(|index| pool.release(blocks[index]).unwrap());
+    let recycled_after = |glances| {
+        (0..glances).for_each(|_| pool.collect(Reach::Glance));
+        (256 * MIB - pool.arena.lock().used()) / (64 * KIB)
+    };
+    assert!(recycled_after(1) < 8);
+    assert_eq!(recycled_after(16), 8);
+}
+
+#[test]
+fn a_refused_slab_is_found_anywhere_in_a_long_ring() {
+    let pool = TestPool::on(OS, Options { limit: Some(256 * MIB), ..Options::default() });
+    let blocks = fill(&pool, 8 * KIB, 256 * MIB);
+    let is_freed = |index: &usize| index.is_multiple_of(8) || index / 8 == 2000;
+    (0..blocks.len()).filter(is_freed).for_each(|index| pool.release(blocks[index]).unwrap());
+    let small = pool.malloc(100).unwrap();
+    assert_eq!(pool.usable_size_fast(small), Some(112));
+}
+
+#[test]
+fn a_scratch_block_is_reused_among_scattered_free_ones() {
+    let pool = TestPool::on(OS, Options::default());
+    let blocks = fill(&pool, 2 * KIB, 4 * MIB);
+    blocks.iter().step_by(4).for_each(|&block| pool.release(block).unwrap());
+    let scratch = |_| pool.malloc(2 * KIB).inspect(|&block| pool.release(block).unwrap()).unwrap();
+    let used: BTreeSet<_> = (0..10_000).map(scratch).collect();
+    assert!(used.len() <= 64, "{} blocks", used.len());
+}
+
+#[test]
+fn slabs_of_few_blocks_lengthen_only_where_addresses_are_free() {
+    for (limit, longest) in [(None, 64), (Some(GIB), 4)] {
+        let pool = TestPool::on(OS, Options { limit, ..Options::default() });
+        let blocks = fill(&pool, 64 * KIB, 32 * MIB);
+        assert_eq!(blocks.iter().map(|&block| slab_of(&pool, block).count()).max(), Some(longest));
+    }
+}
+
+#[test]
+fn a_growing_thread_lets_go_of_slabs_that_it_has_stopped_using() {
+    let pool = TestPool::on(OS, Options::default());
+    for size in (8 * KIB..=256 * KIB).step_by(2 * KIB) {
+        pool.release(pool.malloc(size).unwrap()).unwrap();
+    }
+    let _live = fill(&pool, 64, 16 * MIB);
+    let used = pool.arena.lock().used();
+    assert!(used < 17 * MIB, "{used} bytes");
+}
+
+#[test]
+fn a_thread_past_the_fast_slots_takes_blocks_from_its_own_bin() {
+    let (pool, threads) = (TestPool::on(OS, Options::default()), FAST_SLOTS + 8);
+    let (all_have_slots, late) = (Barrier::new(threads), AtomicUsize::new(0));
+    let work = || {
+        let first = pool.malloc(64).unwrap();
+        let second = pool.allocate_on_late_thread(64);
+        all_have_slots.wait();
+        assert_eq!(second.is_some(), thread::existing().unwrap().slot >= FAST_SLOTS);
+        assert!(second.is_none_or(|second| second == first + 64));
+        late.fetch_add(second.iter().count(), Relaxed);
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    assert!(late.into_inner() >= 8);
+}

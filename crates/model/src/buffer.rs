@@ -1,0 +1,73 @@
+//! One allocation from a provider, and the way that bytes get into it.
+
+use pool_base::sys::dma::{self, Access, Edge};
+use pool_base::{Address, Range};
+use pool_error::{Code, Incident, Operation, Result};
+use pool_provider::registry::Share;
+use pool_provider::{Backing, Holder, Purpose, Reach, announce_loss};
+
+pub struct Buffer {
+    pub provider: Share,
+    /// Empty once it has been freed.
+    pub range: Range,
+    pub(super) reach: Reach,
+}
+
+impl Buffer {
+    pub(super) fn new(provider: &Share, len: usize, alignment: usize) -> Result<Self> {
+        let start = provider.allocate_direct(len, alignment, Holder::Library)?;
+        Ok(Self {
+            provider: provider.clone(),
+            range: Range { start, len },
+            reach: provider.reach(start),
+        })
+    }
+
+    pub fn backing(&self) -> Option<Backing> {
+        self.provider.source().backing(self.range.start, Purpose::Look)
+    }
+
+    pub(super) fn check_fillable(&self) -> Result<()> {
+        if self.reach != Reach::None || self.provider.traits.copies {
+            return Ok(());
+        }
+        let provider = self.provider.identity;
+        let cause = format_args!(
+            "the CPU cannot touch the memory of provider {provider}, and it has no copy callback"
+        );
+        Err(Incident::plain(Code::NotSupported, cause))
+    }
+
+    /// Begins or ends the CPU's writing, where that matters.
+    pub(super) fn sync(&self, edge: Edge) -> Result<()> {
+        let Reach::DmaBuf(buffer) = self.reach else { return Ok(()) };
+        dma::sync(buffer, Access::Write, edge)
+            .map_err(|error| self.provider.fault(Operation::Copy, self.range.len, error.into()))
+    }
+
+    /// # Safety
+    /// That many bytes at `to` are in this buffer, and nothing else is using them.
+    pub(super) unsafe fn write(&self, bytes: &[u8], to: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.reach == Reach::None {
+                return self.provider.upload(bytes, to);
+            }
+            to.pointer::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        }
+        Ok(())
+    }
+
+    pub(super) fn free(&mut self) -> Result<()> {
+        match std::mem::take(&mut self.range) {
+            Range { len: 0, .. } => Ok(()),
+            range => self.provider.free_direct(range, Holder::Library),
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.free().unwrap_or_else(|error| announce_loss(&error));
+    }
+}

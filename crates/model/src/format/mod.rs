@@ -1,0 +1,171 @@
+//! What is where in a model file.
+//!
+//! The parsers trust nothing, and need only a reader and a length, so `fuzz/` compiles them alone.
+
+pub mod gguf;
+pub mod layers;
+pub mod safetensors;
+pub mod tvn;
+
+use pool_base::{Escaped, Text};
+use std::ffi::{CStr, CString};
+use std::fmt::Display;
+use std::io::{self, Read};
+
+/// As the safetensors format has it. A GGUF header with a large tokenizer is about 10 MB.
+pub const MAX_HEADER: usize = 100_000_000;
+/// The largest mixtures of experts have under 200,000.
+pub const MAX_TENSORS: usize = 1 << 20;
+const MAX_NAME: usize = 1024;
+const MAX_RANK: usize = 32;
+const MAX_NESTING: usize = 32;
+
+/// Why a file cannot be used. The text follows the file's name.
+#[derive(Debug)]
+pub enum Defect {
+    Invalid(String),
+    TooLarge(String),
+    Unreadable(io::Error),
+}
+
+pub type Parsed<T> = Result<T, Defect>;
+
+impl From<io::Error> for Defect {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(error)
+    }
+}
+
+impl Defect {
+    pub fn invalid(cause: impl Display) -> Self {
+        Self::Invalid(cause.to_string())
+    }
+
+    fn cut_off(what: impl Display, end: impl Display, file_len: usize) -> Self {
+        Self::invalid(format_args!(
+            "{what} ends at byte {end}, past the end of the file at {file_len}; it may be a cut-off download"
+        ))
+    }
+}
+
+pub fn check_limit(what: &str, count: usize, limit: usize) -> Parsed<()> {
+    match count <= limit {
+        true => Ok(()),
+        false => Err(Defect::TooLarge(format!("it passes the limit of {limit} {what}"))),
+    }
+}
+
+/// A name from a file, in quotes, and short enough to leave room for the cause.
+pub fn quoted(name: &[u8]) -> String {
+    let whole = Text::<128>::format(format_args!("{:#}", Escaped(name)));
+    format!("{}{}", whole.start(90), if whole.bytes().len() > 90 { "\"" } else { "" })
+}
+
+/// A named run of a file.
+pub struct Tensor {
+    pub name: CString,
+    pub dtype: &'static CStr,
+    /// Outermost first.
+    pub shape: Box<[u64]>,
+    /// Which of the pipeline's files. The parsers leave it 0.
+    pub file: usize,
+    pub offset: usize,
+    pub len: usize,
+}
+
+impl Tensor {
+    pub fn bytes(name: &CStr, offset: usize, len: usize) -> Self {
+        Self { name: name.into(), dtype: c"U8", shape: [len as u64].into(), file: 0, offset, len }
+    }
+
+    /// `offset` is from the start of the data, and is checked by [`locate`].
+    fn new(name: Vec<u8>, dtype: &Dtype, shape: Vec<u64>, offset: u64) -> Parsed<Self> {
+        check_limit("bytes in a tensor's name", name.len(), MAX_NAME)?;
+        check_limit("dimensions in a tensor", shape.len(), MAX_RANK)?;
+        let len = dtype.bytes_for(&shape).ok_or_else(|| {
+            let (name, dtype) = (quoted(&name), Escaped(dtype.name.to_bytes()));
+            Defect::invalid(format_args!(
+                "tensor {name} has a shape that {dtype} cannot have: {shape:?}"
+            ))
+        })?;
+        let name = CString::new(name).map_err(|error| {
+            Defect::invalid(format_args!("the name {} has a NUL", quoted(&error.into_vec())))
+        })?;
+        let (offset, shape) = (offset as usize, shape.into());
+        Ok(Self { name, dtype: dtype.name, shape, file: 0, offset, len })
+    }
+
+    pub fn label(&self) -> String {
+        format!("tensor {}", quoted(self.name.to_bytes()))
+    }
+}
+
+/// Elements are stored in blocks.
+struct Dtype {
+    name: &'static CStr,
+    block_elements: u64,
+    block_bytes: u64,
+}
+
+impl Dtype {
+    const fn new(name: &'static CStr, block_elements: u64, block_bytes: u64) -> Self {
+        Self { name, block_elements, block_bytes }
+    }
+
+    fn bytes_for(&self, shape: &[u64]) -> Option<usize> {
+        let elements = shape.iter().try_fold(1u64, |product, &size| product.checked_mul(size))?;
+        let blocks =
+            elements.is_multiple_of(self.block_elements).then(|| elements / self.block_elements)?;
+        blocks.checked_mul(self.block_bytes)?.try_into().ok()
+    }
+}
+
+/// Makes the offsets the file's own, and checks that the tensors lie in it and apart. Returns where
+/// the last one ends.
+fn locate(tensors: &mut [Tensor], data_start: usize, file_len: usize) -> Parsed<usize> {
+    tensors.sort_by_key(|tensor| (tensor.offset, tensor.len));
+    let (mut last, mut last_end) = (None::<&Tensor>, data_start);
+    for tensor in tensors {
+        let end = data_start as u128 + tensor.offset as u128 + tensor.len as u128;
+        if end > file_len as u128 {
+            return Err(Defect::cut_off(tensor.label(), end, file_len));
+        }
+        tensor.offset += data_start;
+        if tensor.len > 0 {
+            if let Some(last) = last.filter(|_| tensor.offset < last_end) {
+                let (first, second) = (last.label(), tensor.label());
+                return Err(Defect::invalid(format_args!("{first} and {second} overlap")));
+            }
+            last = Some(tensor);
+        }
+        last_end = last_end.max(end as usize);
+    }
+    Ok(last_end)
+}
+
+/// The next `len` bytes, which the caller has checked against the file's length and a limit.
+pub fn read_bytes(reader: &mut impl Read, len: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len)?;
+    bytes.resize(len, 0);
+    reader.read_exact(&mut bytes).map(|()| bytes)
+}
+
+/// Refuses what a clone without Git LFS leaves in a model's place, given the file's first bytes.
+pub fn check_not_lfs_pointer(start: &[u8], file_len: usize) -> Parsed<()> {
+    match file_len <= 1024 && start.starts_with(b"version https://git-lfs.github.com/spec/") {
+        true => Err(Defect::invalid("it is a Git LFS pointer, not the model; run git lfs pull")),
+        false => Ok(()),
+    }
+}
+
+/// For a file whose first bytes are not those of `format`.
+fn not_a(format: &str, start: &[u8]) -> Defect {
+    let looks = match start {
+        [b'<', ..] => "a web page, perhaps from a download that failed".into(),
+        [b'P', b'K', ..] => "a zip archive, such as a PyTorch checkpoint".into(),
+        [b'G', b'G', b'U', b'F', ..] => "a GGUF file, whose name should end in .gguf".into(),
+        _ => format!("something else, or damaged: it starts with {}", quoted(start)),
+    };
+    Defect::invalid(format_args!("it is not a {format} file, but {looks}"))
+}

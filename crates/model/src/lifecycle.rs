@@ -1,0 +1,225 @@
+//! Creating and destroying a pipeline, which exists whole or not at all.
+
+use super::board::Board;
+use super::buffer::Buffer;
+use super::execute::Banks;
+use super::loader::{Loader, Notes};
+use super::model::Shelf;
+use super::piece::{self, Ends};
+use super::plan::{DEFAULT_ALIGNMENT, Plan, plan};
+use super::{Pipeline, Progress, Stage, lock, stage};
+use pool_base::sys::lock::{Lock, Rank};
+use pool_base::sys::process;
+use pool_base::sys::worker::Worker;
+use pool_base::{Address, Order, Ref, Tree, TreeLinks};
+use pool_error::{Error, Result};
+use pool_provider::registry::Share;
+use std::collections::BTreeMap;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+
+const MAX_PLACEMENTS: usize = 256;
+const MAX_PREFIXES: usize = 256;
+const MAX_LOADERS: usize = 16;
+
+pub struct Placement {
+    pub part: Box<[u8]>,
+    pub provider: Share,
+}
+
+/// `None` is each field's default.
+pub struct Options<'a> {
+    pub provider: Share,
+    pub resident_provider: Share,
+    pub output_provider: Share,
+    pub placements: Vec<Placement>,
+    pub slots: Option<usize>,
+    pub budget: Option<usize>,
+    pub alignment: Option<usize>,
+    pub layer_prefixes: Vec<&'a [u8]>,
+    pub is_direct: bool,
+    pub is_lazy: bool,
+    pub loader_threads: Option<usize>,
+    pub on_progress: Option<Progress>,
+}
+
+impl Options<'_> {
+    fn check(&self) -> Result<()> {
+        let limit = |field, value, most, rule| {
+            if value <= most { Ok(()) } else { Err(Error::InvalidField { field, value, rule }) }
+        };
+        limit("placement_count", self.placements.len(), MAX_PLACEMENTS, "must be at most 256")?;
+        limit(
+            "the count of layer prefixes",
+            self.layer_prefixes.len(),
+            MAX_PREFIXES,
+            "must be at most 256",
+        )?;
+        limit("loader_threads", self.loader_threads.unwrap_or(0), MAX_LOADERS, "must be at most 16")
+    }
+}
+
+/// Every pipeline that has a handle.
+static PIPELINES: Lock<Tree<Pipeline>> = Lock::new(Rank::Pipelines, Tree::new());
+
+impl Order for Pipeline {
+    type Member = Self;
+    type Key = Address;
+    fn links(pipeline: &Self) -> &TreeLinks<Self> {
+        &pipeline.registered
+    }
+    fn key(pipeline: &Self) -> Address {
+        Address::of(pipeline)
+    }
+}
+
+/// A child has no loader threads, and may have a lock that one of them held.
+pub fn install_fork_handlers() {
+    extern "C" fn before() {
+        PIPELINES.raw().acquire();
+    }
+    extern "C" fn in_parent() {
+        // SAFETY: `before` took it.
+        unsafe { PIPELINES.raw().release() };
+    }
+    extern "C" fn in_child() {
+        // SAFETY: `before` took the lock.
+        unsafe { PIPELINES.held() }
+            .iter()
+            .for_each(|pipeline| pipeline.is_inherited.store(true, Relaxed));
+        in_parent();
+    }
+    process::on_fork(before, in_parent, in_child);
+}
+
+/// Owns a pipeline that threads may be borrowing, and stops them before it frees it.
+struct Owner(Ref<Pipeline>);
+
+impl Owner {
+    fn into_box(self) -> Box<Pipeline> {
+        let pipeline = ManuallyDrop::new(self).0;
+        let _ = pipeline.board.close();
+        drop(std::mem::take(&mut *lock(&pipeline.loaders)));
+        // SAFETY: it came from a box, and dropping the loaders has joined them.
+        unsafe { Box::from_raw(pipeline.as_ptr()) }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        drop(Self(self.0).into_box());
+    }
+}
+
+impl Pipeline {
+    /// Returns the handle.
+    pub fn create(paths: &[&[u8]], options: Options<'_>) -> Result<Address> {
+        options.check()?;
+        if paths.is_empty() {
+            return Err(Error::Invalid("paths names no file"));
+        }
+        let (is_lazy, loader_threads) = (options.is_lazy, options.loader_threads);
+        let owner = Self::build(paths, options)?;
+        owner.0.load_residents()?;
+        // SAFETY: the owner joins the threads before it frees the pipeline.
+        unsafe { owner.0.start_loaders(loader_threads) }?;
+        if !is_lazy {
+            owner.0.rewind()?;
+        }
+        PIPELINES.lock().insert(owner.0);
+        Ok(ManuallyDrop::new(owner).0.address())
+    }
+
+    fn build(paths: &[&[u8]], options: Options<'_>) -> Result<Owner> {
+        let Shelf { files, models, .. } = Shelf::open(paths, options.is_direct)?;
+        let (mut stages, mut residents) = stage::divide(models, &options.layer_prefixes)?;
+        let Plan { slot_of, buffers } = plan(&mut stages, &mut residents, &options)?;
+        for stage in stages.iter_mut().chain(&mut residents) {
+            stage.pieces = piece::cut(&stage.parts, Ends { files: &files, buffers: &buffers });
+        }
+        let providers: BTreeMap<_, _> = buffers
+            .iter()
+            .map(|(_, buffer)| (buffer.provider.identity.serial, &buffer.provider))
+            .collect();
+        let place = NonNull::from(Box::leak(Box::<Self>::new_uninit())).cast::<Self>();
+        stages
+            .iter_mut()
+            .chain(&mut residents)
+            .for_each(|stage| stage.owner = Address::of(place.as_ptr()));
+        let alignment = options.alignment.unwrap_or(DEFAULT_ALIGNMENT);
+        let board =
+            Board::new(slot_of.into_iter().zip(stages.iter().map(|stage| stage.pieces.len())));
+        let pipeline = Self {
+            busy: (0..board.slot_count()).map(|_| Default::default()).collect(),
+            board,
+            notes: Mutex::new(Notes::with_room_for(options.placements.len() + 1)),
+            banks: Mutex::new(Banks::new(options.output_provider, alignment)),
+            providers: providers.into_values().cloned().collect(),
+            loaders: Mutex::default(),
+            on_progress: options.on_progress,
+            is_inherited: false.into(),
+            registered: TreeLinks::new(),
+            files,
+            stages,
+            residents,
+            buffers,
+        };
+        // SAFETY: room for a pipeline, which only the owner frees.
+        unsafe {
+            place.write(pipeline);
+            Ok(Owner(Ref::new(place)))
+        }
+    }
+
+    fn needs_staging(&self, stages: &[Stage]) -> bool {
+        stages.iter().flat_map(|stage| &stage.pieces).any(|piece| piece.needs_staging(self.ends()))
+    }
+
+    fn load_residents(&self) -> Result<()> {
+        let loader = Loader::new(self, self.needs_staging(&self.residents))?;
+        let mut residents = self.residents.iter().filter(|stage| !stage.parts.is_empty());
+        residents.try_for_each(|stage| loader.load_now(stage))
+    }
+
+    /// # Safety
+    /// The loaders are dropped before the rest of the pipeline.
+    unsafe fn start_loaders(&self, count: Option<usize>) -> Result<()> {
+        let needs_staging = self.needs_staging(&self.stages);
+        // One thread copies while the other reads.
+        for _ in 0..count.unwrap_or(if needs_staging { 2 } else { 1 }) {
+            let loader = Loader::new(self, needs_staging)?;
+            // SAFETY: the caller's promise.
+            let worker = unsafe { Worker::spawn(c"libpool-loader", move || loader.serve()) };
+            lock(&self.loaders).push(worker.map_err(Error::NoThread)?);
+        }
+        Ok(())
+    }
+
+    /// Destroys the pipeline with this handle, even if a provider fails.
+    ///
+    /// # Safety
+    /// Nobody else is using the pipeline, or will, apart from a pass or a load that called this.
+    pub unsafe fn destroy(handle: Address) -> Result<()> {
+        let mut pipeline = Self::unregister(handle)?.into_box();
+        let outlasted = pipeline.outlast_streams();
+        let Self { buffers, banks, .. } = &mut *pipeline;
+        let mut banks = lock(banks);
+        let buffers = buffers.iter_mut().map(|(_, buffer)| buffer).chain(banks.buffers());
+        buffers.map(Buffer::free).fold(outlasted, Result::and)
+    }
+
+    fn unregister(handle: Address) -> Result<Owner> {
+        // Before the search, since a load can start before the pipeline has a handle.
+        super::check_not_loading_for(handle)?;
+        let pipelines = PIPELINES.lock();
+        let pipeline = pipelines
+            .get(handle)
+            .ok_or(Error::Invalid("the pipeline was destroyed, or never was one"))?;
+        pipeline.check_not_inherited()?;
+        pipeline.board.close().map_err(|refusal| pipeline.explain(refusal).error)?;
+        pipelines.remove(pipeline);
+        Ok(Owner(pipeline))
+    }
+}

@@ -1,0 +1,89 @@
+//! A CUDA context, which is current only while the library is calling the driver.
+
+use super::Options;
+use super::api::{self, Api, EXIT, Handle, Since12_5, call};
+use crate::Outcome;
+use pool_base::sys::process;
+use pool_base::{Address, Text};
+use std::ffi::c_int;
+
+pub struct Context {
+    pub api: Api,
+    pub since_12_5: Option<Since12_5>,
+    pub handle: Handle,
+    pub device: c_int,
+    /// Whether it is the device's primary context, and was retained.
+    is_primary: bool,
+}
+
+impl Context {
+    pub fn open(options: &Options<'_>) -> Outcome<Self> {
+        EXIT.check()?;
+        let library = options.library.unwrap_or(c"libcuda.so.1");
+        let (api, since_12_5) = Api::load(library)?;
+        let (mut handle, mut device) = (options.context.unwrap_or_default(), 0);
+        process::call_host(|| {
+            call!(api, cuInit(0)).map_err(|error| {
+                error.about(format_args!("{:#}", Text::<100>::new(library.to_bytes())))
+            })?;
+            if options.context.is_some() {
+                return Ok(());
+            }
+            call!(api, cuDeviceGet(&mut device, options.device))
+                .map_err(|error| error.about(format_args!("device {}", options.device)))?;
+            call!(api, cuDevicePrimaryCtxRetain(&mut handle, device))
+        })?;
+        EXIT.watch(api::raise_exit_flag);
+        let mut context =
+            Self { api, since_12_5, handle, device, is_primary: options.context.is_none() };
+        context.enter(|api| call!(api, cuCtxGetDevice(&mut device)))?;
+        context.device = device;
+        Ok(context)
+    }
+
+    /// Runs `work` with this context current.
+    pub fn enter<T>(&self, work: impl FnOnce(&Api) -> Outcome<T>) -> Outcome<T> {
+        self.enter_other(self.handle, work)
+    }
+
+    pub fn enter_other<T>(
+        &self,
+        context: Handle,
+        work: impl FnOnce(&Api) -> Outcome<T>,
+    ) -> Outcome<T> {
+        EXIT.check()?;
+        let api = &self.api;
+        process::call_host(|| {
+            call!(api, cuCtxPushCurrent_v2(context))?;
+            // Otherwise an allocation or a query would spoil a graph that any thread is capturing.
+            let mut mode = api::CAPTURE_MODE_RELAXED;
+            let exchanged = call!(api, cuThreadExchangeStreamCaptureMode(&mut mode));
+            let outcome = work(api);
+            // Neither can fail where its counterpart did not, and `work` may have memory to return.
+            let _ =
+                exchanged.and_then(|()| call!(api, cuThreadExchangeStreamCaptureMode(&mut mode)));
+            let _ = call!(api, cuCtxPopCurrent_v2(&mut Address(0)));
+            outcome
+        })
+    }
+
+    /// The same, for giving something back.
+    pub fn release(&self, work: impl FnOnce(&Api) -> Outcome) -> Outcome {
+        EXIT.forgive(self.enter(work), ())
+    }
+
+    pub fn has(&self, attribute: c_int) -> Outcome<bool> {
+        let mut value = 0;
+        self.enter(|api| call!(api, cuDeviceGetAttribute(&mut value, attribute, self.device)))?;
+        Ok(value != 0)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.is_primary && !EXIT.is_raised() {
+            let _ =
+                process::call_host(|| call!(self.api, cuDevicePrimaryCtxRelease_v2(self.device)));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! NVIDIA's GPUs, through the driver API.
+
+mod api;
+mod context;
+mod events;
+mod mapper;
+
+use super::{Events, GpuMemory, Grant, Outcome, Source, Traits};
+use api::{Api, Handle, call};
+use context::Context;
+use mapper::Mapper;
+use pool_base::sys::lock::RawLock;
+use pool_base::{Address, MIB, Range};
+use pool_error::{Code, NativeError};
+use std::ffi::CStr;
+
+/// The driver takes device memory in pages of this size, whatever it is asked for.
+const DEVICE_PAGE: usize = 2 * MIB;
+
+pub struct Options<'a> {
+    pub memory: GpuMemory,
+    pub device: i32,
+    pub context: Option<Address>,
+    pub library: Option<&'a CStr>,
+    pub may_reserve: bool,
+    pub has_peer_access: bool,
+}
+
+pub struct Cuda {
+    memory: GpuMemory,
+    mapper: Option<Mapper>,
+    /// For copies and fills. It waits for no other stream, so they overlap with the program's work.
+    stream: Handle,
+    context: Context,
+}
+
+impl Cuda {
+    pub fn open(options: &Options<'_>) -> Outcome<Self> {
+        let (context, memory) = (Context::open(options)?, options.memory);
+        if memory == GpuMemory::Managed && !context.has(api::HAS_MANAGED_MEMORY)? {
+            return Err(NativeError::new(Code::NotSupported, "the device has no managed memory"));
+        }
+        let reserves = memory == GpuMemory::Device
+            && options.may_reserve
+            && context.has(api::HAS_VIRTUAL_MEMORY)?;
+        let mapper =
+            reserves.then(|| Mapper::new(&context, options.has_peer_access)).transpose()?;
+        let mut stream = Address(0);
+        context.enter(|api| call!(api, cuStreamCreate(&mut stream, api::STREAM_NON_BLOCKING)))?;
+        Ok(Self { memory, mapper, stream, context })
+    }
+
+    fn mapper(&self) -> &Mapper {
+        self.mapper.as_ref().expect("only a source that reserves offers to commit and purge")
+    }
+
+    fn finish(&self, queue: impl FnOnce(&Api) -> Outcome) -> Outcome {
+        self.context.enter(|api| {
+            queue(api)?;
+            let wait = || call!(api, cuStreamSynchronize(self.stream));
+            // Work that cannot be waited for could land on the block's next owner.
+            wait().map_err(|error| NativeError {
+                is_fatal: error.is_fatal || wait().is_err(),
+                ..error
+            })
+        })
+    }
+
+    /// Unlike `cuMemFree`, unmapping does not wait for kernels that are using the memory.
+    fn give_back(&self, range: Range, may_be_in_use: bool) -> Outcome {
+        let Range { start, len } = range;
+        let outcome = self.context.release(|api| match &self.mapper {
+            Some(mapper) => {
+                let waited = if may_be_in_use { call!(api, cuCtxSynchronize()) } else { Ok(()) };
+                waited
+                    .and(mapper.unmap(Some(api), range))
+                    .and(call!(api, cuMemAddressFree(start, len)))
+            }
+            None if self.memory == GpuMemory::Host => call!(api, cuMemFreeHost(start)),
+            None => call!(api, cuMemFree_v2(start)),
+        });
+        // The context may have refused to be entered.
+        self.mapper.iter().try_for_each(|mapper| mapper.unmap(None, range)).and(outcome)
+    }
+}
+
+impl Source for Cuda {
+    fn traits(&self) -> Traits {
+        let plain = self.memory.traits();
+        match &self.mapper {
+            Some(mapper) => Traits {
+                granularity: mapper.granule,
+                reservation: Some(mapper.reservation),
+                commits: true,
+                purges: true,
+                ..plain
+            },
+            None if self.memory == GpuMemory::Device => {
+                Traits { granularity: DEVICE_PAGE, ..plain }
+            }
+            None => plain,
+        }
+    }
+
+    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+        let mut start = Address(0);
+        self.context.enter(|api| match (&self.mapper, self.memory) {
+            (Some(mapper), _) => mapper.reserve(api, len, alignment).map(|at| start = at),
+            (None, GpuMemory::Device) => call!(api, cuMemAlloc_v2(&mut start, len)),
+            (None, GpuMemory::Host) => {
+                call!(
+                    api,
+                    cuMemHostAlloc(&mut start, len, api::HOST_PORTABLE | api::HOST_DEVICE_MAP)
+                )
+            }
+            (None, GpuMemory::Managed) => {
+                call!(api, cuMemAllocManaged(&mut start, len, api::ATTACH_GLOBAL))
+            }
+        })?;
+        Ok(Grant { range: Range { start, len }, dirty: len })
+    }
+
+    /// What is backed to its end is no pool's reserved range, and stands in for a `cuMemAlloc`.
+    fn free(&self, range: Range) -> Outcome {
+        let last = range.start + (range.len - 1);
+        self.give_back(range, self.mapper.as_ref().is_some_and(|mapper| mapper.is_backed_at(last)))
+    }
+
+    fn retire(&self, range: Range, _touched: usize) -> Outcome {
+        self.give_back(range, true)
+    }
+
+    fn commit(&self, range: Range) -> Outcome {
+        self.context.enter(|api| self.mapper().commit(api, range))
+    }
+
+    fn purge(&self, range: Range) -> Outcome {
+        let purged = self.context.release(|api| self.mapper().unmap(Some(api), range));
+        // To the pool, that code would mean that the memory is as it was.
+        purged.map_err(|error| match error.is_declined() {
+            true => error.with_result(Code::ProviderSpecific),
+            false => error,
+        })
+    }
+
+    fn copy(&self, from: Range, to: Address) -> Outcome {
+        self.finish(|api| call!(api, cuMemcpyAsync(to, from.start, from.len, self.stream)))
+    }
+
+    fn fill(&self, range: Range, value: u8) -> Outcome {
+        self.finish(|api| call!(api, cuMemsetD8Async(range.start, value, range.len, self.stream)))
+    }
+
+    fn events(&self) -> Option<&dyn Events> {
+        Some(&self.context)
+    }
+
+    fn raw_lock(&self) -> Option<&RawLock> {
+        self.mapper.as_ref().map(Mapper::raw_lock)
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        let _ = self.context.release(|api| call!(api, cuStreamDestroy_v2(self.stream)));
+    }
+}

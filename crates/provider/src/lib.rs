@@ -1,0 +1,284 @@
+//! Where coarse memory comes from.
+//!
+//! A kind of memory implements [`Source`]. A [`Provider`] wraps one with a name and a lifetime,
+//! and checks what it returns.
+
+pub mod chain;
+pub mod cuda;
+mod device;
+pub mod dma;
+mod driver;
+mod fatal;
+mod faulty;
+pub mod file;
+mod fixed;
+mod ledger;
+pub mod level_zero;
+pub mod os;
+pub mod registry;
+mod source;
+mod space;
+mod spare;
+
+pub use device::{Device, Event, Events, Stream, StreamId};
+pub use driver::GpuMemory;
+pub use fatal::on_fatal_fault;
+pub use faulty::Faulty;
+pub use fixed::Fixed;
+pub use ledger::Holder;
+pub use source::{Backing, Bid, Grant, Outcome, Purpose, Reach, Source, Traits};
+
+use nix::errno::Errno;
+use pool_base::{Address, Bytes, Range, TreeLinks};
+use pool_error::thread::report;
+use pool_error::{Code, Error, Fault, Identity, NativeError, Operation, Result};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+/// No address space is larger, so sums of a few sizes and alignments cannot overflow.
+pub const MAX_SIZE: usize = 1 << 57;
+
+/// A provider that refuses is asked for this many times less, down to what is needed.
+pub const BACK_OFF: usize = 8;
+
+pub struct Ask {
+    /// This many bytes, aligned to `alignment`, must be among those given.
+    pub size: usize,
+    pub alignment: usize,
+    /// A multiple of the granularity, and no less than `size`.
+    pub wish: usize,
+    pub most: usize,
+    /// As in [`Bid`].
+    pub is_final: bool,
+}
+
+/// For a failure to take memory back that no pool will remember.
+pub fn announce_loss(error: &Error) {
+    report::announce(None, error);
+}
+
+pub struct Provider {
+    pub identity: Identity,
+    pub traits: Traits,
+    /// A record in the library's heap, freed with the provider.
+    source: NonNull<dyn Source>,
+    /// The caller's handle counts as one, and each pool as one.
+    references: AtomicUsize,
+    /// Whether the caller's handle is still valid. Changes under the registry's lock.
+    open: AtomicBool,
+    /// Shared memory, seen from a child of the process that made the provider.
+    inherited: AtomicBool,
+    /// Once a wish for alignment was ignored, there is no point in trying another.
+    ignores_alignment: AtomicBool,
+    fate: fatal::Fate,
+    registered: TreeLinks<Self>,
+}
+
+impl Provider {
+    pub fn source(&self) -> &dyn Source {
+        // SAFETY: the source lives as long as the provider.
+        unsafe { self.source.as_ref() }
+    }
+
+    pub fn check_not_inherited(&self) -> Result<()> {
+        if self.is_inherited() { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.inherited.load(Relaxed)
+    }
+
+    /// The smallest size to ask for that holds `size` bytes.
+    pub fn round_up(&self, size: usize) -> usize {
+        let mask = self.traits.granularity - 1;
+        (size + mask) & !mask
+    }
+
+    /// `None` if the address that the source gives makes it take more than `ask.most`.
+    ///
+    /// `on_loss` hears of each failure to give back an allocation that did not suit.
+    pub fn allocate(&self, ask: &Ask, on_loss: &dyn Fn(&Error)) -> Result<Option<Grant>> {
+        let &Ask { size, alignment, wish, most, is_final } = ask;
+        let padded = self.round_up(size + alignment.saturating_sub(self.traits.granularity));
+        let fits_anywhere = self.round_up(size + alignment - 1);
+        let is_padding_due = self.ignores_alignment.load(Relaxed) && padded <= most;
+        let mut tried = 0;
+        for least in
+            [if is_padding_due { padded } else { self.round_up(size) }, padded, fits_anywhere]
+        {
+            if least <= tried || least > most {
+                continue;
+            }
+            let grant = self.allocate_as_is(Bid {
+                least,
+                wish: wish.max(least),
+                most,
+                alignment,
+                is_final,
+            })?;
+            if grant.range.fit(size, alignment).is_some() {
+                return Ok(Some(grant));
+            }
+            tried = grant.range.len;
+            self.ignores_alignment.store(true, Relaxed);
+            self.free(grant.range).unwrap_or_else(|error| on_loss(&error));
+        }
+        Ok(None)
+    }
+
+    /// Gets `size` committed bytes aligned to `alignment`, and maybe more around them.
+    pub fn allocate_committed(
+        &self,
+        size: usize,
+        alignment: usize,
+        on_loss: &dyn Fn(&Error),
+    ) -> Result<Grant> {
+        let ask =
+            Ask { size, alignment, wish: self.round_up(size), most: usize::MAX, is_final: true };
+        self.commit_whole(
+            self.allocate(&ask, on_loss)?.expect("there was no bound on the size"),
+            on_loss,
+        )
+    }
+
+    /// Frees the grant if it cannot.
+    fn commit_whole(&self, grant: Grant, on_loss: &dyn Fn(&Error)) -> Result<Grant> {
+        if self.traits.commits {
+            let undo = |_: &Error| self.free(grant.range).unwrap_or_else(|error| on_loss(&error));
+            self.commit(grant.range).inspect_err(undo)?;
+        }
+        Ok(grant)
+    }
+
+    /// The most that one allocation could ever be.
+    pub fn largest_allocation(&self) -> usize {
+        self.traits.capacity.unwrap_or(usize::MAX).min(self.traits.max_chunk_size)
+    }
+
+    pub fn check_size(&self, len: usize) -> Result<()> {
+        let most = self.largest_allocation();
+        if len <= most {
+            return Ok(());
+        }
+        let cause = format_args!("it gives at most {} at a time", Bytes(most));
+        let native = match self.traits.capacity {
+            Some(_) => NativeError::with_errno(cause, Errno::ENOMEM),
+            None => NativeError::new(Code::OutOfMemory, cause),
+        };
+        Err(self.fault(Operation::Allocate, len, native))
+    }
+
+    /// Gets `wish` bytes or, from a source that backs off by itself, at least `least`.
+    fn allocate_as_is(&self, bid: Bid) -> Result<Grant> {
+        let Bid { least, wish, alignment, .. } = bid;
+        self.check_not_inherited()?;
+        self.fatal_fault().map_or(Ok(()), Err)?;
+        self.check_size(wish)?;
+        let refuse = |native| {
+            self.fault(
+                Operation::Allocate,
+                if self.traits.backs_off { least } else { wish },
+                native,
+            )
+        };
+        let grant = self
+            .source()
+            .allocate_between(Bid { alignment: alignment.max(self.traits.granularity), ..bid })
+            .map_err(refuse)?;
+        let Range { start, len } = grant.range;
+        if start == Address(0) || start.0.checked_add(len).is_none() {
+            let nonsense = format_args!("it reported success with the address {start}");
+            return Err(refuse(NativeError::new(Code::ProviderSpecific, nonsense)));
+        }
+        Ok(grant)
+    }
+
+    pub fn free(&self, range: Range) -> Result<()> {
+        self.source().free(range).map_err(|native| self.fault(Operation::Free, range.len, native))
+    }
+
+    /// Frees the range of a pool that is being destroyed, of which `touched` bytes may be resident.
+    pub fn retire(&self, range: Range, touched: usize) -> Result<()> {
+        self.source()
+            .retire(range, touched)
+            .map_err(|native| self.fault(Operation::Free, range.len, native))
+    }
+
+    pub fn commit(&self, range: Range) -> Result<()> {
+        self.source()
+            .commit(range)
+            .map_err(|native| self.fault(Operation::Commit, range.len, native))
+    }
+
+    pub fn purge(&self, range: Range) -> Result<()> {
+        self.source().purge(range).map_err(|native| self.fault(Operation::Purge, range.len, native))
+    }
+
+    pub fn can_copy(&self) -> bool {
+        self.traits.host_accessible || self.traits.copies
+    }
+
+    pub fn can_fill(&self) -> bool {
+        self.traits.host_accessible || self.traits.fills
+    }
+
+    /// # Safety
+    /// Both ranges are this provider's, committed, apart, and the caller's to use.
+    #[inline]
+    pub unsafe fn copy(&self, from: Range, to: Address) -> Result<()> {
+        if !self.traits.host_accessible {
+            return self
+                .source()
+                .copy(from, to)
+                .map_err(|native| self.fault(Operation::Copy, from.len, native));
+        }
+        // SAFETY: the CPU can touch this memory, and the caller vouches for the ranges.
+        unsafe { to.pointer::<u8>().copy_from_nonoverlapping(from.start.pointer(), from.len) };
+        Ok(())
+    }
+
+    /// Copies host memory to memory that the CPU cannot reach.
+    ///
+    /// # Safety
+    /// That many bytes at `to` are this provider's, committed, and the caller's to use.
+    pub unsafe fn upload(&self, from: &[u8], to: Address) -> Result<()> {
+        self.source()
+            .upload(from, to)
+            .map_err(|native| self.fault(Operation::Copy, from.len(), native))
+    }
+
+    /// How the CPU can get at an address of this provider's.
+    pub fn reach(&self, address: Address) -> Reach {
+        match self.source().backing(address, Purpose::Look) {
+            Some(backing) if backing.is_dma_buf => Reach::DmaBuf(backing.fd),
+            _ if self.source().is_host_accessible_at(address) => Reach::Host,
+            _ => Reach::None,
+        }
+    }
+
+    /// # Safety
+    /// The range is this provider's, committed, and the caller's to use.
+    #[inline]
+    pub unsafe fn fill(&self, range: Range, value: u8) -> Result<()> {
+        if !self.traits.host_accessible {
+            return self
+                .source()
+                .fill(range, value)
+                .map_err(|native| self.fault(Operation::Fill, range.len, native));
+        }
+        // SAFETY: the CPU can touch this memory, and the caller vouches for the range.
+        unsafe { range.start.pointer::<u8>().write_bytes(value, range.len) };
+        Ok(())
+    }
+
+    /// Takes note of a failure, and makes it an error. If it may be fatal, hold no lock.
+    #[cold]
+    pub fn fault(&self, operation: Operation, size: usize, native: NativeError) -> Error {
+        let fault = Fault { provider: self.identity, for_metadata: false, operation, size, native };
+        if native.is_fatal {
+            self.die(&fault);
+        }
+        fault.into()
+    }
+}

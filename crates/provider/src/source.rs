@@ -1,0 +1,232 @@
+//! What a kind of memory implements.
+
+use super::{Device, Events, MAX_SIZE};
+use pool_base::sys::file::Fd;
+use pool_base::sys::lock::RawLock;
+use pool_base::sys::memory;
+use pool_base::{Address, Range};
+use pool_error::{Code, Fault, Identity, NativeError};
+
+pub type Outcome<T = ()> = Result<T, NativeError>;
+
+#[derive(Clone, Copy)]
+pub struct Grant {
+    pub range: Range,
+    /// How many bytes at its start may hold old contents. The rest reads as zero.
+    pub dirty: usize,
+}
+
+/// Both sizes are multiples of the granularity.
+#[derive(Clone, Copy)]
+pub struct Bid {
+    pub least: usize,
+    pub wish: usize,
+    /// For a source that may overshoot.
+    pub most: usize,
+    pub alignment: usize,
+    /// Whether a refusal means failure, so that it is worth evicting for.
+    pub is_final: bool,
+}
+
+impl Bid {
+    pub fn exactly(len: usize, alignment: usize) -> Self {
+        Self { least: len, wish: len, most: usize::MAX, alignment, is_final: true }
+    }
+}
+
+/// Where a run of addresses is in a file or a dma-buf.
+#[derive(Clone, Copy)]
+pub struct Backing {
+    /// Open while the allocation lasts.
+    pub fd: Fd,
+    pub is_dma_buf: bool,
+    pub mapped: Range,
+    pub offset: usize,
+}
+
+impl Backing {
+    pub fn offset_of(&self, address: Address) -> usize {
+        self.offset + (address - self.mapped.start)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// At any time.
+    Host,
+    /// Between two syncs of this buffer.
+    DmaBuf(Fd),
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Look,
+    /// Another process will map it.
+    Export,
+}
+
+/// What a pool needs to know of a kind of memory.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// Every size asked for is a multiple of this power of two.
+    pub granularity: usize,
+    /// How much more than was asked for it may give, to suit a coarser source behind it.
+    pub overshoot: usize,
+    /// Of every block of a pool on it. A power of two, at least 16.
+    pub min_alignment: usize,
+    pub max_chunk_size: usize,
+    /// All that it has, if known.
+    pub capacity: Option<usize>,
+    /// How many addresses a pool should take at once, from a source that commits.
+    pub reservation: Option<usize>,
+    pub host_accessible: bool,
+    /// The program's CPU may touch it, but that moves pages, so the library goes through the driver.
+    pub migrates: bool,
+    /// A fork does not copy it.
+    pub shared: bool,
+    /// Private pages from the kernel: free until touched, and no purge makes untouched ones dirty.
+    pub anonymous: bool,
+    /// Allocations that lie side by side may be used, and freed, as one.
+    pub joins: bool,
+    /// Each block must be an allocation of its own.
+    pub chunk_per_block: bool,
+    /// It tries smaller sizes by itself, in [`Source::allocate_between`].
+    pub backs_off: bool,
+    /// Asking it is as quick as a large allocation, and all that it gives counts against somebody.
+    pub is_near: bool,
+    pub commits: bool,
+    pub purges: bool,
+    pub copies: bool,
+    pub fills: bool,
+}
+
+impl Traits {
+    pub const MIN_ALIGNMENT: usize = 16;
+
+    /// Pages of memory that can do nothing optional.
+    pub fn plain() -> Self {
+        Self {
+            granularity: memory::page_size(),
+            overshoot: 0,
+            min_alignment: Self::MIN_ALIGNMENT,
+            max_chunk_size: 4 * MAX_SIZE,
+            capacity: None,
+            reservation: None,
+            host_accessible: false,
+            migrates: false,
+            shared: false,
+            anonymous: false,
+            joins: false,
+            chunk_per_block: false,
+            backs_off: false,
+            is_near: false,
+            commits: false,
+            purges: false,
+            copies: false,
+            fills: false,
+        }
+    }
+}
+
+/// Called from any thread, with no lock held unless a method says otherwise. An optional method is
+/// called only if the source's [`Traits`] offer it.
+pub trait Source: Sync {
+    fn traits(&self) -> Traits;
+
+    /// `alignment` is a wish.
+    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant>;
+
+    /// A source that backs off gives as much of `wish` as it can, and fails only below `least`.
+    fn allocate_between(&self, bid: Bid) -> Outcome<Grant> {
+        self.allocate(bid.wish, bid.alignment)
+    }
+
+    /// Gets one whole allocation back, which nothing uses any more.
+    fn free(&self, range: Range) -> Outcome;
+
+    /// The same from an owner that is being destroyed, perhaps with blocks live. At most `touched`
+    /// bytes of it are resident.
+    fn retire(&self, range: Range, _touched: usize) -> Outcome {
+        self.free(range)
+    }
+
+    /// Backs part of an allocation, before its first use and after a purge.
+    fn commit(&self, _range: Range) -> Outcome {
+        unsupported()
+    }
+
+    /// Gives up what backs an unused part of an allocation. `NotSupported` leaves it as it was.
+    fn purge(&self, _range: Range) -> Outcome {
+        unsupported()
+    }
+
+    /// Lengthens a whole allocation, contents and all, and says where it starts now. `None` leaves
+    /// it as it was. Under the atlas's lock and a pool's.
+    fn remap(&self, _allocation: Range, _len: usize) -> Option<Address> {
+        None
+    }
+
+    fn copy(&self, _from: Range, _to: Address) -> Outcome {
+        unsupported()
+    }
+
+    /// Copies from host memory. Offered with `copy`.
+    fn upload(&self, from: &[u8], to: Address) -> Outcome {
+        self.copy(Range { start: Address::of(from.as_ptr()), len: from.len() }, to)
+    }
+
+    fn fill(&self, _range: Range, _value: u8) -> Outcome {
+        unsupported()
+    }
+
+    /// Hears, under a pool's lock, that an allocation has gained purged gaps or has lost the last.
+    fn note_sparse(&self, _allocation: Range, _sparse: bool) {}
+
+    /// The descriptor behind an address, if it is the source's and has one. Under the atlas's lock.
+    fn backing(&self, _address: Address, _purpose: Purpose) -> Option<Backing> {
+        None
+    }
+
+    /// Whether the CPU may touch an address of the source's at any time. Under the atlas's lock.
+    fn is_host_accessible_at(&self, _address: Address) -> bool {
+        self.traits().host_accessible
+    }
+
+    /// What has killed a provider whose memory this one has handed out. Under the atlas's lock.
+    fn fatal_fault_below(&self) -> Option<Fault> {
+        None
+    }
+
+    /// For a source that has several providers behind it: the one that an address is from.
+    fn origin(&self, _address: Address) -> Option<Identity> {
+        None
+    }
+
+    /// For memory that has streams. A pool's lock may be held.
+    fn events(&self) -> Option<&dyn Events> {
+        None
+    }
+
+    /// The same for a source that hands out another provider's memory.
+    fn device_below(&self) -> Option<Device<'_>> {
+        None
+    }
+
+    /// For a source that fails on cue: how many calls it has counted.
+    fn counted_calls(&self) -> Option<usize> {
+        None
+    }
+
+    /// The source's own lock, of rank `Provider`, for the fork handlers.
+    fn raw_lock(&self) -> Option<&RawLock> {
+        None
+    }
+
+    /// The last call that a source gets, if it ever became a provider.
+    fn close(&self) {}
+}
+
+fn unsupported() -> Outcome {
+    Err(NativeError::new(Code::NotSupported, "it cannot do that"))
+}

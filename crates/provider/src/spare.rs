@@ -1,0 +1,100 @@
+//! The default provider: OS memory, with a few pieces kept from destroyed pools for the next ones.
+
+use super::os::OS;
+use super::{Grant, Outcome, Source, Traits};
+use pool_base::sys::lock::{Lock, Rank, RawLock};
+use pool_base::{Address, MIB, Range};
+
+const MAX_PIECES: usize = 16;
+const MAX_RESIDENT: usize = 8 * MIB;
+const MAX_MAPPED: usize = 48 * MIB;
+
+#[derive(Clone, Copy, Default)]
+struct Piece {
+    range: Range,
+    /// The most that may be resident.
+    touched: usize,
+}
+
+#[derive(Default)]
+struct Shelf {
+    /// Newest last.
+    pieces: [Piece; MAX_PIECES],
+    count: usize,
+}
+
+impl Shelf {
+    fn take(&mut self, suits: impl Fn(Range) -> bool) -> Option<Piece> {
+        let index = self.pieces[..self.count].iter().rposition(|piece| suits(piece.range))?;
+        let piece = self.pieces[index];
+        self.pieces.copy_within(index + 1..self.count, index);
+        self.count -= 1;
+        Some(piece)
+    }
+
+    fn put(&mut self, piece: Piece) -> bool {
+        let kept = || self.pieces[..self.count].iter().chain([&piece]);
+        let fits = self.count < MAX_PIECES
+            && kept().map(|piece| piece.touched).sum::<usize>() <= MAX_RESIDENT
+            && kept().map(|piece| piece.range.len).sum::<usize>() <= MAX_MAPPED;
+        if fits {
+            self.pieces[self.count] = piece;
+            self.count += 1;
+        }
+        fits
+    }
+}
+
+pub struct Spare(Lock<Shelf>);
+
+impl Spare {
+    pub fn new() -> Self {
+        Self(Lock::new(Rank::Provider, Shelf::default()))
+    }
+
+    /// Unmaps what is kept. Returns whether there was any.
+    fn clear(&self) -> bool {
+        let shelf = std::mem::take(&mut *self.0.lock());
+        shelf.pieces[..shelf.count].iter().filter(|piece| OS.free(piece.range).is_ok()).count() > 0
+    }
+}
+
+impl Source for Spare {
+    fn traits(&self) -> Traits {
+        OS.traits()
+    }
+
+    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+        let suits = |range: Range| range.len == len && range.start.padding_to(alignment) == 0;
+        if let Some(Piece { range, touched }) = self.0.lock().take(suits) {
+            return Ok(Grant { range, dirty: touched });
+        }
+        OS.allocate(len, alignment)
+            .or_else(|error| if self.clear() { OS.allocate(len, alignment) } else { Err(error) })
+    }
+
+    fn free(&self, range: Range) -> Outcome {
+        OS.free(range)
+    }
+
+    fn purge(&self, range: Range) -> Outcome {
+        OS.purge(range)
+    }
+
+    fn remap(&self, allocation: Range, len: usize) -> Option<Address> {
+        OS.remap(allocation, len)
+    }
+
+    fn note_sparse(&self, allocation: Range, sparse: bool) {
+        OS.note_sparse(allocation, sparse);
+    }
+
+    fn retire(&self, range: Range, touched: usize) -> Outcome {
+        let is_kept = self.0.lock().put(Piece { range, touched });
+        if is_kept { Ok(()) } else { OS.free(range) }
+    }
+
+    fn raw_lock(&self) -> Option<&RawLock> {
+        Some(self.0.raw())
+    }
+}

@@ -1,0 +1,152 @@
+//! The bytes that say where a block is in a descriptor. `docs/sharing.md` has the layout.
+
+use pool_base::sys::memory;
+use pool_error::{Error, Result};
+use pool_provider::MAX_SIZE;
+
+pub const HANDLE_SIZE: usize = 64;
+const WORDS: usize = HANDLE_SIZE / 8;
+const MAGIC: [u8; 4] = *b"pool";
+const VERSION: u16 = 1;
+const FLAG_DMA_BUF: u16 = 1;
+
+/// A range of a file that the exporter has mapped as one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Chunk {
+    pub inode: u64,
+    pub offset: usize,
+    pub len: usize,
+    pub device: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Handle {
+    pub chunk: Chunk,
+    pub is_dma_buf: bool,
+    /// From the start of the chunk.
+    pub block_offset: usize,
+    pub block_len: usize,
+}
+
+/// Each step can be undone, so a change to any one word changes the sum.
+fn checksum(words: &[u64]) -> u64 {
+    words
+        .iter()
+        .fold(0, |sum: u64, word| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32))
+}
+
+impl Handle {
+    pub fn encode(&self) -> [u8; HANDLE_SIZE] {
+        let flags = if self.is_dma_buf { FLAG_DMA_BUF } else { 0 };
+        let head = u64::from(u32::from_le_bytes(MAGIC))
+            | u64::from(VERSION) << 32
+            | u64::from(flags) << 48;
+        let Chunk { device, inode, offset, len } = self.chunk;
+        let mut words = [
+            head,
+            device,
+            inode,
+            offset as u64,
+            len as u64,
+            self.block_offset as u64,
+            self.block_len as u64,
+            0,
+        ];
+        words[WORDS - 1] = checksum(&words[..WORDS - 1]);
+        let mut bytes = [0; HANDLE_SIZE];
+        bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        bytes
+    }
+
+    /// Bytes after the handle are ignored.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let bytes: &[u8; HANDLE_SIZE] =
+            bytes.first_chunk().ok_or(Error::BadHandle("it is cut short"))?;
+        let words: [u64; WORDS] =
+            std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
+        let [head, device, inode, offset, len, block_offset, block_len, sum] = words;
+        let (version, flags) = ((head >> 32) as u16, (head >> 48) as u16);
+        if !bytes.starts_with(&MAGIC) {
+            return Err(Error::BadHandle("it did not come from pool_export_block"));
+        }
+        if sum != checksum(&words[..WORDS - 1]) {
+            return Err(Error::BadHandle("it has been damaged"));
+        }
+        if version != VERSION || flags & !FLAG_DMA_BUF != 0 {
+            return Err(Error::NotSupported("the handle is from a newer libpool"));
+        }
+        let [offset, len, block_offset, block_len] =
+            [offset, len, block_offset, block_len].map(|number| number as usize);
+        let is_in_bounds = offset.max(len).max(block_offset).max(block_len) <= MAX_SIZE;
+        if !is_in_bounds
+            || block_len == 0
+            || block_offset + block_len > len
+            || offset & (memory::page_size() - 1) != 0
+        {
+            return Err(Error::BadHandle("its offsets and sizes do not agree"));
+        }
+        Ok(Self {
+            chunk: Chunk { device, inode, offset, len },
+            is_dma_buf: flags != 0,
+            block_offset,
+            block_len,
+        })
+    }
+
+    /// How long the file must be.
+    pub fn block_end(&self) -> usize {
+        self.chunk.offset + self.block_offset + self.block_len
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HANDLE: Handle = Handle {
+        chunk: Chunk { device: 1, inode: 0x1234, offset: 2 << 20, len: 24 << 20 },
+        is_dma_buf: true,
+        block_offset: 0x1_0040,
+        block_len: 112,
+    };
+
+    /// Processes of different releases exchange these, so they may never change.
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        let words: [u64; WORDS] = [
+            0x1_0001_6c6f_6f70,
+            1,
+            0x1234,
+            0x20_0000,
+            0x180_0000,
+            0x1_0040,
+            112,
+            0x4ac8_3d47_f2e5_4068,
+        ];
+        assert_eq!(HANDLE.encode(), words.map(u64::to_le_bytes).as_flattened());
+        assert_eq!(Handle::decode(&HANDLE.encode()).unwrap(), HANDLE);
+    }
+
+    #[test]
+    fn any_flipped_bit_or_missing_byte_is_refused() {
+        for bit in 0..HANDLE_SIZE * 8 {
+            let mut bytes = HANDLE.encode();
+            assert!(matches!(Handle::decode(&bytes[..bit / 8]), Err(Error::BadHandle(_))));
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert!(matches!(Handle::decode(&bytes), Err(Error::BadHandle(_))));
+        }
+    }
+
+    #[test]
+    fn numbers_that_do_not_agree_are_refused() {
+        let misaligned = Chunk { offset: 100, ..HANDLE.chunk };
+        for handle in [
+            Handle { block_len: 0, ..HANDLE },
+            Handle { block_offset: HANDLE.chunk.len - 111, ..HANDLE },
+            Handle { block_offset: usize::MAX, ..HANDLE },
+            Handle { chunk: misaligned, ..HANDLE },
+        ] {
+            assert!(matches!(Handle::decode(&handle.encode()), Err(Error::BadHandle(_))));
+        }
+    }
+}
