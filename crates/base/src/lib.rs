@@ -3,12 +3,15 @@
 //! Rust aborts when its allocator fails, so nothing that pools and errors depend on may use it.
 
 mod address;
+pub mod bitmap;
 pub mod bits;
 mod heap;
 pub mod library_heap;
 mod list;
 mod ranges;
 mod record;
+pub mod records;
+pub mod sync;
 pub mod sys;
 mod table;
 mod text;

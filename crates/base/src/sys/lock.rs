@@ -2,11 +2,11 @@
 
 use super::tls::HELD_RANKS;
 use super::{checkers, process};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicBool, AtomicU32};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// A thread takes locks only in this order, and one of a rank. Debug builds check it.
 #[derive(Clone, Copy, Debug)]
@@ -16,13 +16,26 @@ pub enum Rank {
     Symbols,
     Atlas,
     Threads,
+    Watch,
+    Profile,
+    Streams,
     Cache,
     Arena,
+    Reports,
     Providers,
     Provider,
     Sites,
-    LibraryHeap,
     Handler,
+    PoolHeap,
+    LibraryHeap,
+}
+
+impl Rank {
+    /// A panic poisons only a pool's own locks. Every pool needs the others to go on.
+    fn is_poisoned_by_a_panic(self) -> bool {
+        use Rank::{PoolHeap, Profile, Streams, Watch};
+        matches!(self, Watch | Profile | Streams | PoolHeap)
+    }
 }
 
 const UNLOCKED: u32 = 0;
@@ -39,9 +52,16 @@ pub struct RawLock {
     /// Taking it acquires what the last holder released.
     state: AtomicU32,
     rank: Rank,
+    /// Whether a holder has panicked, and so may have left the data half changed.
+    is_poisoned: AtomicBool,
 }
 
 impl RawLock {
+    #[inline]
+    pub fn is_poisoned(&self) -> bool {
+        self.is_poisoned.load(Relaxed)
+    }
+
     #[inline]
     pub fn acquire(&self) {
         if process::has_one_thread() && self.state.load(Acquire) == UNLOCKED {
@@ -108,9 +128,11 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     pub const fn new(rank: Rank, data: T) -> Self {
-        Self { raw: RawLock { state: AtomicU32::new(UNLOCKED), rank }, data: UnsafeCell::new(data) }
+        let (state, is_poisoned) = (AtomicU32::new(UNLOCKED), AtomicBool::new(false));
+        Self { raw: RawLock { state, rank, is_poisoned }, data: UnsafeCell::new(data) }
     }
 
+    /// Panics if the lock is poisoned, so that nobody sees what a panic left behind.
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
         if cfg!(debug_assertions) {
@@ -120,8 +142,22 @@ impl<T> Lock<T> {
         }
         self.raw.acquire();
         let guard = Guard(self, PhantomData);
+        assert!(!self.raw.is_poisoned(), "an earlier panic has halted the pool");
         super::hooks::panic_point("under a lock");
         guard
+    }
+
+    /// For a destructor, which may run while a panic unwinds. `work` must not panic or lock.
+    #[inline]
+    pub fn with_unless_poisoned(&self, work: impl FnOnce(&mut T)) {
+        self.raw.acquire();
+        // SAFETY: the lock is held from the line above.
+        unsafe {
+            if !self.raw.is_poisoned() {
+                work(&mut *self.data.get());
+            }
+            self.raw.release();
+        }
     }
 
     pub fn into_inner(self) -> T {
@@ -163,6 +199,9 @@ impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         if cfg!(debug_assertions) {
             HELD_RANKS.set(HELD_RANKS.get() & !(1 << self.0.raw.rank as usize));
+        }
+        if std::thread::panicking() && self.0.raw.rank.is_poisoned_by_a_panic() {
+            self.0.raw.is_poisoned.store(true, Relaxed);
         }
         // SAFETY: the guard holds the lock.
         unsafe { self.0.raw.release() };
