@@ -18,9 +18,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         cbindgen::Builder::new().with_config(config).with_src("src/ffi/mod.rs").generate()?;
     header.write_to_file(PathBuf::from(env::var("OUT_DIR")?).join("pool.h"));
 
-    // The tests compile C for the same target.
-    println!("cargo::rustc-env=POOL_TARGET={}", env::var("TARGET")?);
-
     // `nodelete`: thread destructors and fork handlers outlive a dlclose.
     // `-Bsymbolic`: a host's function of the same name never stands in for ours.
     for argument in ["-soname,libpool.so.1", "-z,nodelete", "-Bsymbolic"] {

@@ -2,13 +2,11 @@
 //!
 //! `C_TESTS="fork trim."` selects those whose names contain one of the words.
 
-mod support;
-
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
-use support::{compiler, library_folder, root, run, scratch};
+use test_support::{compiler, library_folder, root, run, scratch};
 
 /// Has no run path, so that each test can choose the library.
 static HARNESS: LazyLock<PathBuf> = LazyLock::new(|| {

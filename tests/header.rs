@@ -1,9 +1,7 @@
 //! The committed header is current, documented and portable.
 
-mod support;
-
 use std::fs;
-use support::{compiler, root, run, scratch};
+use test_support::{compiler, root, run, scratch};
 
 const GENERATED: &str = include_str!(concat!(env!("OUT_DIR"), "/pool.h"));
 

@@ -1,10 +1,58 @@
-//! The library's parsers, compiled alone, and the promises that several of them share.
+//! What holds for every format. The limits are those of `docs/pipelines.md`, not the parsers' own.
 
-#[path = "../../crates/base/src/text.rs"]
-pub mod base;
-#[path = "../../crates/model/src/format/mod.rs"]
-pub mod format;
-#[path = "../../crates/model/src/paths.rs"]
-pub mod paths;
+use pool_model::format::{Defect, Parsed, Tensor};
+use serde_json::Value;
 
-pub mod promises;
+pub const MAX_HEADER: usize = 100_000_000;
+pub const LONGEST_FILE: usize = i64::MAX as usize;
+const MAX_NAME: usize = 1024;
+const MAX_RANK: usize = 32;
+const MAX_NESTING: usize = 32;
+
+/// For a reader that has all that the length says, so a failed read is one past the end.
+pub fn accepted<T>(parsed: Parsed<T>) -> Option<T> {
+    match parsed {
+        Ok(found) => return Some(found),
+        Err(Defect::Invalid(cause) | Defect::TooLarge(cause)) => assert!(!cause.is_empty()),
+        Err(Defect::Unreadable(error)) => panic!("it read past the end of the file: {error}"),
+    }
+    None
+}
+
+/// Checks that the tensors are within the limits, after the header, in the file and apart. Returns
+/// where the last one ends.
+pub fn check_tensors(tensors: &[Tensor], header_len: usize, file_len: usize) -> usize {
+    let end_of = |tensor: &Tensor| tensor.offset.checked_add(tensor.len).unwrap();
+    for (index, tensor) in tensors.iter().enumerate() {
+        assert!(tensor.name.count_bytes() <= MAX_NAME && tensor.shape.len() <= MAX_RANK);
+        assert!(header_len <= tensor.offset && end_of(tensor) <= file_len);
+        for other in &tensors[..index] {
+            assert!(tensor.offset.max(other.offset) >= end_of(tensor).min(end_of(other)));
+        }
+        check_size(tensor);
+    }
+    tensors.iter().map(end_of).max().unwrap_or(header_len)
+}
+
+/// A type's name has its width, so this needs no copy of the parsers' tables.
+fn check_size(tensor: &Tensor) {
+    let dtype = tensor.dtype.to_str().unwrap();
+    let digits = dtype.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty());
+    let width: u128 = if dtype == "BOOL" { 8 } else { digits.unwrap().parse().unwrap() };
+    let elements = tensor.shape.iter().fold(1, |all, &size| u128::from(size).saturating_mul(all));
+    // A quantised block has scales as well.
+    let is_quantised = dtype.contains('Q') || dtype.ends_with("FP4");
+    let widest = if is_quantised { width + 2 } else { width };
+    assert!((elements * width..=elements * widest).contains(&(tensor.len as u128 * 8)), "{dtype}");
+}
+
+pub fn check_nesting(json: &Value) {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    assert!(depth(json) <= MAX_NESTING);
+}

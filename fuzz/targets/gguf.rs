@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use libpool_fuzz::format::{Tensor, gguf};
-use libpool_fuzz::promises::{LONGEST_FILE, accepted, check_tensors};
+use libpool_fuzz::{LONGEST_FILE, accepted, check_tensors};
+use pool_model::format::{Tensor, gguf};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let parse = |len: usize| gguf::parse(&mut &input[..len.min(input.len())], len);

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use libpool_fuzz::format::safetensors::parse_index;
-use libpool_fuzz::promises::{accepted, check_nesting};
+use libpool_fuzz::{accepted, check_nesting};
+use pool_model::format::safetensors::parse_index;
 use serde_json::{Map, Value};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {

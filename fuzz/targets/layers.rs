@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use libpool_fuzz::format::layers::{Layer, Spot, group};
-use libpool_fuzz::paths::split_list;
+use pool_model::format::layers::{Layer, Spot, group};
+use pool_model::paths::split_list;
 use std::collections::BTreeSet;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

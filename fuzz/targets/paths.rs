@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use libpool_fuzz::paths::{Format, Shard, split_folder, split_list};
+use pool_model::paths::{Format, Shard, split_folder, split_list};
 
 libfuzzer_sys::fuzz_target!(|list: &[u8]| {
     let paths: Vec<_> = split_list(list).collect();

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use libpool_fuzz::format::{Tensor, safetensors};
-use libpool_fuzz::promises::{LONGEST_FILE, accepted, check_nesting, check_tensors};
+use libpool_fuzz::{LONGEST_FILE, accepted, check_nesting, check_tensors};
+use pool_model::format::{Tensor, safetensors};
 use serde_json::{Value, json};
 use std::io::Read;
 

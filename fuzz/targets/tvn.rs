@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use libpool_fuzz::format::tvn;
-use libpool_fuzz::promises::{LONGEST_FILE, MAX_HEADER, accepted, check_tensors};
+use libpool_fuzz::{LONGEST_FILE, MAX_HEADER, accepted, check_tensors};
+use pool_model::format::tvn;
 use std::io::{self, Read};
 
 /// Legal, but reading such a header on each run would leave no time for others.

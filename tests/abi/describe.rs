@@ -2,10 +2,10 @@
 //!
 //! It reads only the C that cbindgen writes, and panics at any other rather than leave it unguarded.
 
-use crate::support::{compiler, run, scratch};
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use test_support::{compiler, run, scratch};
 
 /// `name` keeps the files of tests that run at once apart.
 pub fn describe(header: &str, name: &str) -> String {

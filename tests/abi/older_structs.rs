@@ -2,9 +2,9 @@
 
 use crate::describe::declared_name;
 use crate::header;
-use crate::support::{compiler, library_folder, root, run, scratch};
 use std::fs;
 use std::process::Command;
+use test_support::{compiler, library_folder, root, run, scratch};
 
 /// Each struct that `older_program.c` uses, and the first field that it has never heard of.
 const CUTS: [(&str, &str); 10] = [

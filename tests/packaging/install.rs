@@ -1,12 +1,12 @@
 //! `make install`, `make uninstall` and `make dist`.
 
 use crate::empty_folder;
-use crate::support::{compiler, root, run};
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
+use test_support::{compiler, root, run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

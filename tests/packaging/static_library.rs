@@ -1,11 +1,11 @@
 //! `libpool.a`, in a program and in a shared library. `static_checks.c` says what must work there.
 
-use crate::support::{compiler, library_folder, root, run};
 use crate::{empty_folder, exports};
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use test_support::{compiler, library_folder, root, run};
 
 fn archive() -> PathBuf {
     library_folder("lib").join("libpool.a")

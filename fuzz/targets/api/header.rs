@@ -65,6 +65,7 @@ pub struct Stats {
 
 pub type Visit = unsafe extern "C" fn(user: Pointer, block: Pointer, size: usize) -> bool;
 
+#[link(name = "pool")]
 unsafe extern "C" {
     pub safe fn exception_get_code() -> Code;
     pub safe fn exception_clear();

@@ -79,8 +79,15 @@ impl<const INDEX: usize> Drop for Replaced<INDEX> {
     }
 }
 
-#[cfg_attr(
-    any(feature = "dynamic-tls", not(any(target_arch = "x86_64", target_arch = "aarch64"))),
-    path = "dynamic.rs"
-)]
-mod storage;
+cfg_if::cfg_if! {
+    if #[cfg(all(
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(any(feature = "dynamic-tls", loom, miri)),
+    ))] {
+        mod initial_exec;
+        use initial_exec as storage;
+    } else {
+        mod dynamic;
+        use dynamic as storage;
+    }
+}

@@ -1,16 +1,16 @@
-//! What the integration tests share: the built libraries, and a compiler to use them from C.
-
-#![allow(dead_code, reason = "each test uses only some of it")]
+//! The built libraries, and a compiler to use them from C.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
 pub fn scratch(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+    let folder = root().join("target/tmp");
+    std::fs::create_dir_all(&folder).unwrap();
+    folder.join(name)
 }
 
 /// The folder of one of the Makefile's builds of `libpool.so`: "lib" or "checked".

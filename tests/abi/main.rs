@@ -1,18 +1,13 @@
-//! The ABI only grows: all that `abi/baseline.txt` records stays as it is.
+//! The ABI only grows: all that `baseline.txt` records stays as it is.
 
-#[path = "abi/compare.rs"]
 mod compare;
-#[path = "abi/describe.rs"]
 mod describe;
-#[path = "abi/mutations.rs"]
 mod mutations;
-#[path = "abi/older_structs.rs"]
 mod older_structs;
-mod support;
 
 use std::fs;
 use std::process::Command;
-use support::{library_folder, root, run};
+use test_support::{library_folder, root, run};
 
 fn header() -> String {
     fs::read_to_string(root().join("include/pool.h")).unwrap()

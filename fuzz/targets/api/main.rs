@@ -2,17 +2,14 @@
 
 #![no_main]
 
-#[path = "api"]
-mod parts {
-    pub mod blocks;
-    pub mod calls;
-    pub mod header;
-    pub mod input;
-    pub mod subject;
-}
+mod blocks;
+mod calls;
+mod header;
+mod input;
+mod subject;
 
-use parts::{calls::Run, input::Input};
-use pool as _;
+use calls::Run;
+use input::Input;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut input = Input(bytes);

@@ -1,16 +1,13 @@
 //! The release libraries as a linker, a loader and a packager see them.
 
-#[path = "packaging/install.rs"]
 mod install;
-#[path = "packaging/static_library.rs"]
 mod static_library;
-mod support;
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
-use support::{library_folder, root, run, scratch};
+use test_support::{library_folder, root, run, scratch};
 
 const SONAME: &str = "libpool.so.1";
 
@@ -76,6 +73,6 @@ fn empty_folder(name: &str) -> PathBuf {
 
 #[test]
 fn the_readme_shows_the_program_that_make_example_runs() {
-    let readme = include_str!("../README.md");
-    assert!(readme.contains(include_str!("../examples/quickstart.c")));
+    let readme = include_str!("../../README.md");
+    assert!(readme.contains(include_str!("../../examples/quickstart.c")));
 }
