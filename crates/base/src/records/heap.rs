@@ -73,7 +73,8 @@ impl Heap {
 
     /// `count` words that are all `value`. They must fit in [`Heap::MAX_ALLOCATION`].
     pub fn words(&self, count: usize, value: u64) -> Result<Owned<[u64]>, HeapFull> {
-        let first = self.allocate(Kind::Record, count * size_of::<u64>())?.cast::<u64>();
+        let first =
+            self.allocate(Kind::Record, count.saturating_mul(size_of::<u64>()))?.cast::<u64>();
         // SAFETY: a new allocation of that many words, which are written before they are owned.
         unsafe {
             (0..count).for_each(|index| first.add(index).write(value));

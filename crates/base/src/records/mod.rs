@@ -14,6 +14,8 @@ mod map;
 mod owned;
 mod pages;
 mod ranges;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use heap::{Heap, HeapFull, StateLines};

@@ -3,7 +3,7 @@
 //! Spans come and go beside others far more often than a tree is worth rebalancing. So all are in
 //! a chain, and a random few are in a tree as well, as an index from which a search walks on.
 
-use super::Span;
+use super::{Side, Span};
 use crate::Address;
 use crate::records::link::Link;
 use crate::records::tree::{Order, Tree, TreeLinks};
@@ -44,7 +44,7 @@ impl<R, U> Order for ByAddress<R, U> {
     }
 }
 
-impl<R, U> ByAddress<R, U> {
+impl<R, U: Copy> ByAddress<R, U> {
     pub const fn new() -> Self {
         Self { index: Tree::new(), first: Cell::new(None), last: Cell::new(None) }
     }
@@ -59,8 +59,10 @@ impl<R, U> ByAddress<R, U> {
         Some(span)
     }
 
+    /// For a new region. Each region's spans stay together, whatever numbers the caller has given.
     pub fn insert(&self, span: Link<Span<R, U>>) {
         let later = self.first_from(Self::key(&span));
+        assert!(later.is_none_or(|later| later.link_to(Side::Before).is_none()));
         let earlier = later.map_or(self.last.get(), |later| later.by_address.previous.get());
         self.insert_between(earlier, span, later);
     }

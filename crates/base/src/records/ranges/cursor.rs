@@ -137,7 +137,9 @@ impl<'a, R, U: Copy> Cursor<'a, R, U> {
     /// At the hole that is all of a region: forgets the region.
     pub fn remove_region(self) -> R {
         let region = self.region;
-        assert!(region.is_unused());
+        // Safe calls with wrong ranges can make a region look unused, but cannot hide a neighbour.
+        let is_alone = self.link_to(Side::Before).or(self.link_to(Side::After)).is_none();
+        assert!(region.is_unused() && is_alone);
         self.ranges.holes.remove(self.span);
         self.ranges.regions.remove(region);
         // SAFETY: the cursor ends here, and that hole was the region's only span.
