@@ -42,7 +42,7 @@ $(BUILD)/%: examples/%.c include/pool.h $(LIBRARY)
 example: $(BUILD)/quickstart
 	$<
 
-test: test-library test-cpp test-preload test-examples \
+test: test-library test-loom test-cpp test-preload test-examples \
     $(EXAMPLES) $(DEVICE_EXAMPLES) $(UNRUN_EXAMPLES)
 	set -e; for example in $(EXAMPLES); do $$example >/dev/null; done
 
@@ -55,7 +55,7 @@ header:
 abi:
 	POOL_RECORD_ABI=1 $(CARGO) test --locked --target-dir target --test abi is_recorded
 
-lint: lint-bench lint-bench-pipeline lint-bench-pmr lint-fuzz lint-models
+lint: lint-bench lint-bench-pipeline lint-bench-pmr lint-fuzz lint-loom lint-models
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
@@ -83,3 +83,4 @@ include c_tests/soak/soak.mk
 include tests/tools/tools.mk
 include packaging/packaging.mk
 include c_tests/aarch64/aarch64.mk
+include tests/loom/loom.mk

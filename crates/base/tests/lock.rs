@@ -1,5 +1,7 @@
 //! A lock on real threads. `tests/loom` has its interleavings.
 
+#![cfg(not(loom))]
+
 use pool_base::sys::lock::{Lock, Rank};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use test_support::scaled;

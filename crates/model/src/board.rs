@@ -7,9 +7,9 @@
 //! ```
 //!
 //! A loader may write a slot only between [`Board::next_task`] and [`Board::finish`], and a caller
-//! may read one only while it is held. `tests/loom/` compiles this file to check that.
+//! may read one only while it is held. `tests/loom/` checks that.
 
-use super::sync::{Condvar, Mutex, MutexGuard};
+use pool_base::sync::{Condvar, Mutex, MutexGuard};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::PoisonError;

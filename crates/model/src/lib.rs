@@ -6,7 +6,7 @@
 //!
 //! Unlike the pools, this folder uses Rust's allocator, but not in a pass that is warm.
 
-mod board;
+pub mod board;
 mod buffer;
 mod busy;
 mod execute;
@@ -34,7 +34,7 @@ use pool_error::{Code, Error, Incident, Result, StageLabel, Trace};
 use pool_provider::Stream;
 use pool_provider::registry::Share;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{self, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Hears how many of a stage's bytes have been loaded, and how many it has.

@@ -6,7 +6,7 @@
 use super::pages::{self, Kind, LINE, PAGE, Pages};
 use super::{Blank, Owned};
 use crate::sys::lock::{Lock, Rank, RawLock};
-use crate::{Address, MIB, Range};
+use crate::{Address, MIB, Range, sync};
 use std::ptr::NonNull;
 
 #[derive(Debug)]
@@ -119,6 +119,7 @@ impl Heap {
     fn allocate(&self, kind: Kind, bytes: usize) -> Result<NonNull<u8>, HeapFull> {
         assert!(bytes <= Self::MAX_ALLOCATION);
         let start = self.0.lock().allocate(kind, bytes);
+        start.inspect(|&start| sync::note_allocated(Range { start, len: bytes }));
         start.and_then(|start| NonNull::new(start.pointer())).ok_or(HeapFull)
     }
 
@@ -126,6 +127,9 @@ impl Heap {
     /// The arguments are those of an allocation from some heap that nothing will use again.
     #[inline(never)]
     pub(super) unsafe fn free(kind: Kind, start: Address, bytes: usize) {
+        if kind == Kind::Record {
+            sync::note_freed(Range { start, len: bytes });
+        }
         // SAFETY: the caller's promise.
         unsafe {
             pages::heap_of(start).0.with_unless_poisoned(|pages| pages.free(kind, start, bytes));

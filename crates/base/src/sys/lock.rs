@@ -3,10 +3,11 @@
 use super::tls::HELD_RANKS;
 use super::{checkers, process};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicBool, AtomicU32};
+use crate::sync::{self, AtomicBool, AtomicU32};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 /// A thread takes locks only in this order, and one of a rank. Debug builds check it.
 #[derive(Clone, Copy, Debug)]
@@ -42,11 +43,11 @@ const UNLOCKED: u32 = 0;
 const LOCKED: u32 = 1;
 const CONTENDED: u32 = 2;
 /// About a microsecond, which outlasts a change of slab.
-const SPINS: usize = 40;
+const SPINS: usize = if cfg!(loom) { 1 } else { 40 };
 /// A release is a plain store, because an atomic step would wait for the stores to the last few
 /// blocks. So it can erase a fresh mark of contention. The thread that made the mark looks again
 /// after this long, and in its turn wakes those that slept behind it.
-const RECHECK: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const RECHECK: Duration = Duration::from_millis(1);
 
 pub struct RawLock {
     /// Taking it acquires what the last holder released.
@@ -75,7 +76,7 @@ impl RawLock {
     #[cold]
     fn wait(&self) {
         for _ in 0..SPINS {
-            std::hint::spin_loop();
+            sync::spin_loop();
             if self.state.load(Relaxed) == UNLOCKED
                 && self.state.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed).is_ok()
             {
@@ -86,10 +87,10 @@ impl RawLock {
         loop {
             match self.state.swap(CONTENDED, Acquire) {
                 UNLOCKED => return,
-                LOCKED => patience = Some(&RECHECK),
+                LOCKED => patience = Some(RECHECK),
                 _ => {}
             }
-            self.futex(libc::FUTEX_WAIT, CONTENDED, patience);
+            sync::futex_wait(&self.state, CONTENDED, patience);
         }
     }
 
@@ -101,16 +102,8 @@ impl RawLock {
         let is_awaited = self.state.load(Relaxed) == CONTENDED;
         self.state.store(UNLOCKED, Release);
         if is_awaited {
-            self.futex(libc::FUTEX_WAKE, 1, None);
+            sync::futex_wake_one(&self.state);
         }
-    }
-
-    #[cold]
-    fn futex(&self, operation: libc::c_int, value: u32, timeout: Option<&libc::timespec>) {
-        let operation = operation | libc::FUTEX_PRIVATE_FLAG;
-        let timeout = timeout.map_or(std::ptr::null(), std::ptr::from_ref);
-        // SAFETY: waiting and waking at most read the word.
-        unsafe { libc::syscall(libc::SYS_futex, self.state.as_ptr(), operation, value, timeout) };
     }
 }
 
@@ -154,6 +147,7 @@ impl<T> Lock<T> {
         // SAFETY: the lock is held from the line above.
         unsafe {
             if !self.raw.is_poisoned() {
+                sync::note_write(self.data.get());
                 work(&mut *self.data.get());
             }
             self.raw.release();
@@ -171,6 +165,7 @@ impl<T> Lock<T> {
     /// # Safety
     /// This thread holds the lock through [`Lock::raw`] for as long as it uses the result.
     pub unsafe fn held(&self) -> &T {
+        sync::note_read(self.data.get());
         // SAFETY: the caller's promise.
         unsafe { &*self.data.get() }
     }
@@ -182,6 +177,7 @@ impl<T> Deref for Guard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
+        sync::note_read(self.0.data.get());
         // SAFETY: the guard holds the lock.
         unsafe { &*self.0.data.get() }
     }
@@ -189,6 +185,7 @@ impl<T> Deref for Guard<'_, T> {
 
 impl<T> DerefMut for Guard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
+        sync::note_write(self.0.data.get());
         // SAFETY: the guard holds the lock, and is the only one.
         unsafe { &mut *self.0.data.get() }
     }

@@ -2,10 +2,13 @@
 
 use std::cell::Cell;
 
+type Words = [Cell<usize>; super::WORDS];
+
 // With no destructor, these stay usable while the thread exits.
-thread_local! {
-    static WORDS: [Cell<usize>; super::WORDS] = const { [const { Cell::new(0) }; super::WORDS] };
-}
+#[cfg(not(loom))]
+thread_local!(static WORDS: Words = const { [const { Cell::new(0) }; _] });
+#[cfg(loom)]
+loom::thread_local!(static WORDS: Words = Default::default());
 
 #[inline(always)]
 pub fn get<const INDEX: usize>() -> usize {

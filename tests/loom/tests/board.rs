@@ -3,16 +3,13 @@
 //! Each piece of each slot is a loom cell, so a read or a write that the board fails to order is
 //! reported, as is a thread that waits for ever.
 
-#[allow(dead_code, reason = "only the threads' side is modelled")]
-#[path = "../../crates/model/src/board.rs"]
-mod real;
+#![cfg(loom)]
 
 use loom::cell::UnsafeCell;
-use loom::sync;
 use loom::thread::{self, JoinHandle};
-use real::{Board, Ending, Mover, Refusal, Work};
-use real_std::sync::Arc;
-use real_std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use pool_model::board::{Board, Ending, Mover, Refusal, Work};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 const PIECES: usize = 2;
 
