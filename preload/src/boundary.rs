@@ -7,7 +7,7 @@ use pool_base::sys::tls;
 use pool_base::{Address, Bytes};
 use pool_engine::lookup;
 use pool_error::thread::report::{self, Stack};
-use pool_error::{Argument, Call, Code, Error, Failure, Incident, Result, panic};
+use pool_error::{Argument, Call, Cause, Code, Error, Failure, Incident, Result, panic};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Runs a call's slow path, and leaves errno as it was.
@@ -56,7 +56,7 @@ fn complain(call: Call, error: &Error, stack: Stack<'_>) {
     let _inside = (tls::IN_ERROR_HANDLER.raise(), tls::MALLOC_IS_OURS.raise());
     let usage = heaps::PROGRAM.get().and_then(|pool| pool.usage_behind(error));
     let (history, error) =
-        (lookup::history_behind(error, None, call.pointer()), in_mallocs_terms(error));
+        (lookup::history_behind(error, None, call.pointer()), in_mallocs_terms(error).to_detail());
     report::fail(
         &Failure { call, pool: None, stage: None, error, usage, history },
         false,
@@ -69,15 +69,15 @@ fn complain(call: Call, error: &Error, stack: Stack<'_>) {
 }
 
 fn in_mallocs_terms(error: &Error) -> Error {
-    match *error {
-        Error::LimitExceeded { needed, limit } => Incident::plain(
+    match error.cause() {
+        Some(Cause::LimitExceeded { needed, limit }) => Incident::plain(
             error.code(),
             format_args!("{} more would pass POOL_MALLOC_LIMIT, {}", Bytes(needed), Bytes(limit)),
         ),
-        Error::ForeignPointer => Incident::plain(
+        Some(Cause::ForeignPointer) => Incident::plain(
             error.code(),
             "the address is not from this malloc, or its memory has gone back to the system",
         ),
-        other => other,
+        _ => error.clone(),
     }
 }

@@ -8,7 +8,7 @@ use crate::settings::Settings;
 use once_cell::sync::OnceCell;
 use pool_base::{Address, Ref};
 use pool_engine::{Options, Pool};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Error, Result};
 use pool_provider::os::{OS, Os};
 use pool_provider::registry;
 use std::ptr::null_mut;
@@ -87,10 +87,8 @@ pub fn private() -> Result<Ref<Pool>> {
 #[inline(always)]
 pub fn with_owner<T>(block: Address, work: impl Fn(&Pool, Address) -> Result<T>) -> Result<T> {
     match PROGRAM.get().map(|pool| work(&pool, block)) {
-        None | Some(Err(Error::WrongPool(_))) => {
-            PRIVATE.get().map_or(Err(Error::ForeignPointer), |pool| work(&pool, block))
-        }
-        Some(result) => result,
+        Some(result) if !result.as_ref().is_err_and(Error::is_wrong_pool) => result,
+        _ => work(&*PRIVATE.get().ok_or(Cause::ForeignPointer)?, block),
     }
 }
 

@@ -9,7 +9,7 @@ use pool_base::sys::{memory, tls};
 use pool_base::{Address, Ref};
 use pool_engine::{Bin, Pool, free_fast, free_overflowed};
 use pool_error::Argument::{self, Pointer, Size};
-use pool_error::{Error, Result, is_alignment};
+use pool_error::{Cause, Error, Result, is_alignment};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 
@@ -113,7 +113,7 @@ pub fn allocate_slowly(name: &'static str, size: usize, alignment: usize) -> Opt
     let shown = if alignment == 1 { Argument::None } else { Size(alignment) };
     guard(name, [Size(size), shown], || match is_alignment(alignment) {
         true => Ok(pool_to_use()?.allocate(size, alignment)?.start),
-        false => Err(Error::ImpossibleSize),
+        false => Err(Cause::ImpossibleSize.into()),
     })
 }
 

@@ -7,7 +7,7 @@ use super::pool::pool_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
 use pool_base::{Address, Ref};
 use pool_engine::{Pool, free_run};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use std::ffi::c_void;
 use std::slice;
 
@@ -92,7 +92,9 @@ fn free_without_array(pool: Option<Ref<Pool>>, count: usize) -> pool_result_t {
 fn check_empty(count: usize) -> Result<()> {
     match count {
         0 => Ok(()),
-        1..=MAX_COUNT => Err(Error::Null("blocks")),
-        value => Err(Error::InvalidField { field: "count", value, rule: "must be at most 2^48" }),
+        1..=MAX_COUNT => Err(Cause::Null("blocks").into()),
+        value => {
+            Err(Cause::InvalidField { field: "count", value, rule: "must be at most 2^48" }.into())
+        }
     }
 }

@@ -11,7 +11,7 @@ use super::result::{POOL_SUCCESS, pool_result_t};
 use nix::errno::Errno;
 use pool_base::{Address, Ref};
 use pool_engine::{Bin, Pool, free_fast, free_overflowed, lookup};
-use pool_error::{Error, check_alignment, is_alignment};
+use pool_error::{Cause, Error, check_alignment, is_alignment};
 use std::ffi::c_void;
 
 /// What pool_get_block_info reports.
@@ -245,7 +245,7 @@ unsafe extern "C" fn usable_size_slowly(
         // SAFETY: the header's conventions.
         let (output, block) = (
             unsafe { Output::new(size, "size") }?,
-            cast::optional(ptr).ok_or(Error::ForeignPointer)?,
+            cast::optional(ptr).ok_or(Cause::ForeignPointer)?,
         );
         output.set(
             scene

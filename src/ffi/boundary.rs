@@ -2,11 +2,13 @@
 
 use super::result::{POOL_SUCCESS, pool_result_t};
 use super::setup;
-use pool_base::sys::{hooks, side_stack, tls};
+use pool_base::sys::{hooks, tls};
 use pool_base::{Address, Ref};
 use pool_engine::{Pool, lookup};
 use pool_error::thread::report::{self, Stack};
-use pool_error::{Argument, Call, Code, Error, Failure, Identity, Result, StageLabel, panic};
+use pool_error::{
+    Argument, Call, Cause, Code, Error, Failure, Identity, Result, StageLabel, panic,
+};
 use pool_inspect as inspect;
 use pool_model::Setback;
 use std::ffi::c_void;
@@ -50,7 +52,7 @@ impl Scene {
 
     #[inline(always)]
     pub fn pool(&self) -> Result<Ref<Pool>> {
-        self.pool.ok_or(Error::Null("pool"))
+        self.pool.ok_or_else(|| Cause::Null("pool").into())
     }
 
     /// The call's pool or, if it was given none, the one that `block` belongs to.
@@ -109,26 +111,11 @@ impl Scene {
         body: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T, Code> {
         let _frame = tls::CALL_FRAME.replace(Address::of(&self).0);
-        if side_stack::may_be_cramped() {
-            let mut body = Some(body);
-            return side_stack::run_with_room(&mut || {
-                body.take().map_or(Err(Code::Panic), |body| self.attempt(allocating, body))
-            });
-        }
-        self.attempt(allocating, body)
-    }
-
-    #[inline(always)]
-    fn attempt<T: Copy>(
-        &mut self,
-        allocating: bool,
-        body: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T, Code> {
         let attempt = AssertUnwindSafe(|| {
             hooks::panic_point("in an export");
-            match &body(self) {
+            match &body(&mut self) {
                 Err(error) => {
-                    Err(self.fail(error, None, allocating, Stack::Above(Address::of(self))))
+                    Err(self.fail(error, None, allocating, Stack::Above(Address::of(&self))))
                 }
                 Ok(value) => Ok(*value),
             }
@@ -166,7 +153,8 @@ impl Scene {
         let pool = self.pool.map_or(self.unusable_pool, |pool| Some(pool.identity));
         let usage = self.pool.and_then(|pool| pool.usage_behind(error));
         let history = lookup::history_behind(error, self.pool, self.call.pointer());
-        let failure = &Failure { call: self.call, pool, stage, error: *error, usage, history };
+        let failure =
+            &Failure { call: self.call, pool, stage, error: error.to_detail(), usage, history };
         if let Some(pool) = self.pool.filter(|_| allocating && error.is_shortage()) {
             inspect::draw_failure(&pool, failure);
         }

@@ -3,7 +3,7 @@
 use super::pool::pool_t;
 use pool_base::{Address, KIB, Ref};
 use pool_engine::Pool;
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::Stream;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
@@ -27,7 +27,7 @@ pub fn optional<T>(pointer: *const T) -> Option<Address> {
 }
 
 pub fn required<T>(pointer: *const T, name: &'static str) -> Result<Address> {
-    optional(pointer).ok_or(Error::Null(name))
+    optional(pointer).ok_or_else(|| Cause::Null(name).into())
 }
 
 /// Null is a stream too, on some devices.
@@ -59,7 +59,7 @@ pub unsafe fn text(text: *const c_char, default: &[u8]) -> &[u8] {
 /// As for [`c_string`].
 pub unsafe fn required_text<'a>(text: *const c_char, name: &'static str) -> Result<&'a [u8]> {
     // SAFETY: the caller's promise.
-    unsafe { c_string(text) }.map(CStr::to_bytes).ok_or(Error::Null(name))
+    unsafe { c_string(text) }.map(CStr::to_bytes).ok_or_else(|| Cause::Null(name).into())
 }
 
 /// # Safety
@@ -71,11 +71,12 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize, name: &'static str) ->
             // SAFETY: the caller's promise.
             required(first, name).map(|_| unsafe { std::slice::from_raw_parts(first, count) })
         }
-        _ => Err(Error::InvalidField {
+        _ => Err(Cause::InvalidField {
             field: "a count",
             value: count,
             rule: "must be at most 65536",
-        }),
+        }
+        .into()),
     }
 }
 
@@ -86,7 +87,7 @@ impl<T> Output<T> {
     /// # Safety
     /// `pointer` is null, or writable during the call.
     pub unsafe fn new(pointer: *mut T, name: &'static str) -> Result<Self> {
-        NonNull::new(pointer).map(Self).ok_or(Error::Null(name))
+        NonNull::new(pointer).map(Self).ok_or_else(|| Cause::Null(name).into())
     }
 
     pub fn set(self, value: T) -> Result<()> {
@@ -110,7 +111,7 @@ unsafe fn struct_size<T: Versioned>(pointer: *const T) -> Result<usize> {
     // SAFETY: the caller's promise.
     match unsafe { pointer.cast::<usize>().read() } {
         size @ WORD..=MAX_STRUCT_SIZE if size.is_multiple_of(WORD) => Ok(size),
-        size => Err(Error::StructSize { name: T::NAME, size }),
+        size => Err(Cause::StructSize { name: T::NAME, size }.into()),
     }
 }
 
@@ -126,7 +127,7 @@ pub unsafe fn read_versioned<T: Versioned>(pointer: *const T) -> Result<T> {
             let theirs = std::slice::from_raw_parts(pointer.cast::<u8>(), struct_size(pointer)?);
             let (known, unknown) = theirs.split_at(theirs.len().min(size_of::<T>()));
             if unknown.iter().any(|&byte| byte != 0) {
-                return Err(Error::StructTooNew { name: T::NAME, unknown: unknown.len() });
+                return Err(Cause::StructTooNew { name: T::NAME, unknown: unknown.len() }.into());
             }
             (&raw mut value).cast::<u8>().copy_from_nonoverlapping(known.as_ptr(), known.len());
         }
@@ -141,7 +142,7 @@ impl<T: Versioned> VersionedOutput<T> {
     /// # Safety
     /// `pointer` is null, or writable during the call for as many bytes as its `struct_size` says.
     pub unsafe fn new(pointer: *mut T, name: &'static str) -> Result<Self> {
-        let pointer = NonNull::new(pointer).ok_or(Error::Null(name))?;
+        let pointer = NonNull::new(pointer).ok_or(Cause::Null(name))?;
         // SAFETY: the caller's promise.
         Ok(Self(pointer, unsafe { struct_size(pointer.as_ptr()) }?))
     }

@@ -7,7 +7,7 @@ use super::result::pool_result_t;
 use libc::FILE;
 use pool_base::sys::process;
 use pool_engine::Survey;
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_inspect::{self as inspect, Format, Sink};
 use std::ffi::{c_char, c_void};
 
@@ -32,7 +32,7 @@ fn report(scene: &Scene, format: u32, open: impl FnOnce() -> Result<Sink>) -> Re
         POOL_REPORT_PROFILE => Format::Profile,
         _ => {
             let (value, rule) = (format as usize, "must be a POOL_REPORT_ value");
-            return Err(Error::InvalidField { field: "format", value, rule });
+            return Err(Cause::InvalidField { field: "format", value, rule }.into());
         }
     };
     inspect::write(scene.pool.map(|pool| pool.survey()).transpose()?, format, open)
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn pool_save_report(
     // SAFETY: the header's conventions.
     let (pool, path) = unsafe { (cast::pool(pool), cast::c_string(path)) };
     Scene::new("pool_save_report").on(pool).run(|scene| {
-        let path = path.ok_or(Error::Null("path"))?;
+        let path = path.ok_or(Cause::Null("path"))?;
         report(scene, format, || Sink::create(path))
     })
 }
@@ -80,7 +80,7 @@ pub unsafe extern "C" fn pool_walk(
 ) -> pool_result_t {
     // SAFETY: the header's conventions.
     Scene::new("pool_walk").on(unsafe { cast::pool(pool) }).run(|scene| {
-        let (pool, callback) = (scene.pool()?, callback.ok_or(Error::Null("callback"))?);
+        let (pool, callback) = (scene.pool()?, callback.ok_or(Cause::Null("callback"))?);
         pool.walk(|block| {
             // SAFETY: the host's callback, with the arguments that the header promises.
             process::call_host(|| unsafe { callback(user, block.start.pointer(), block.len) })

@@ -5,7 +5,7 @@ use super::cast::{self, Output};
 use super::result::pool_result_t;
 use super::setup;
 use pool_base::{Address, Range};
-use pool_error::{Error, Result, check_alignment};
+use pool_error::{Cause, Result, check_alignment};
 use pool_provider::registry::{self, Share};
 use pool_provider::{Holder, Outcome, Purpose, Source, Traits};
 use std::ffi::{c_int, c_void};
@@ -45,7 +45,7 @@ pub const PROVIDER_FLAG_PEER_ACCESS: u64 = 4096;
 pub fn check_flags(flags: u64, allowed: u64) -> Result<()> {
     match flags & !allowed {
         0 => Ok(()),
-        unknown => Err(Error::UnknownFlags(unknown)),
+        unknown => Err(Cause::UnknownFlags(unknown).into()),
     }
 }
 
@@ -86,7 +86,7 @@ pub unsafe extern "C" fn provider_alloc(
     Scene::new("provider_alloc").size(size).size(alignment).run(|_| {
         // SAFETY: the header's conventions.
         let (provider, out) = (share(provider, "provider")?, unsafe { Output::new(out, "out") }?);
-        let size = cast::nonzero(size).ok_or(Error::Invalid("size is 0"))?;
+        let size = cast::nonzero(size).ok_or(Cause::Invalid("size is 0"))?;
         let alignment = check_alignment("alignment", alignment.max(1))?;
         out.set(provider.allocate_direct(size, alignment, Holder::Caller)?.pointer())
     })
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn provider_get_descriptor(
         let (fd, offset) = unsafe { (Output::new(fd, "fd")?, Output::new(offset, "offset")?) };
         let backing = provider.source().backing(address, Purpose::Look);
         let backing = backing
-            .ok_or(Error::NotSupported("the provider has no descriptor behind that address"))?;
+            .ok_or(Cause::NotSupported("the provider has no descriptor behind that address"))?;
         fd.set(backing.fd.0).and(offset.set(backing.offset_of(address) as u64))
     })
 }

@@ -7,7 +7,7 @@ use super::result::pool_result_t;
 use pool_base::Address;
 use pool_base::sys::dma::{Access, Edge};
 use pool_base::sys::file::Fd;
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_share::{self as share, HANDLE_SIZE, import};
 use std::ffi::{c_int, c_void};
 
@@ -66,11 +66,12 @@ fn access_of(access: u32) -> Result<Access> {
         POOL_ACCESS_READ => Ok(Access::Read),
         POOL_ACCESS_WRITE => Ok(Access::Write),
         both if both == POOL_ACCESS_READ | POOL_ACCESS_WRITE => Ok(Access::ReadWrite),
-        _ => Err(Error::InvalidField {
+        _ => Err(Cause::InvalidField {
             field: "access",
             value: access as usize,
             rule: "must be POOL_ACCESS_READ, POOL_ACCESS_WRITE or both",
-        }),
+        }
+        .into()),
     }
 }
 

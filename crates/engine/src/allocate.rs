@@ -5,7 +5,7 @@ use super::arena::Usage;
 use super::class::{self, Class, UNIT};
 use super::room::Request;
 use pool_base::{Address, KIB, Range};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::MAX_SIZE;
 
 /// Blocks too large for a class are whole multiples of this, which keeps their neighbours aligned.
@@ -83,7 +83,7 @@ impl Pool {
     pub(super) fn allocate_from_arena(&self, wanted: Request) -> Result<Block> {
         self.pass_allocation_gate()?;
         if wanted.len > MAX_SIZE {
-            return Err(Error::ImpossibleSize);
+            return Err(Cause::ImpossibleSize.into());
         }
         if wanted.is_loan {
             return self.allocate_by_any_means(wanted);
@@ -105,9 +105,10 @@ impl Pool {
 
     pub fn allocate_zeroed(&self, size: usize) -> Result<Address> {
         if !self.provider.can_fill() {
-            return Err(Error::NotSupported(
+            return Err(Cause::NotSupported(
                 "the CPU cannot touch this memory and its provider has no fill callback",
-            ));
+            )
+            .into());
         }
         let Block { start, dirty } = self.allocate(size, 1)?;
         let len = size.min(dirty);

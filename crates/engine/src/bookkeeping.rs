@@ -4,7 +4,7 @@ use super::Pool;
 use super::room::Locked;
 use pool_base::sys::{memory, process};
 use pool_base::{Heap, HeapFull, MIB, Range};
-use pool_error::{Error, Fault, Result};
+use pool_error::{Error, Result};
 use pool_provider::{BACK_OFF, Provider};
 
 /// Enough for all that a pool holds to become blocks of 96 B.
@@ -103,7 +103,7 @@ pub fn new_segment(
 ) -> Result<Range> {
     loop {
         match provider.allocate_committed(wish, Heap::SEGMENT_ALIGNMENT, &|error| {
-            on_loss(&blame_metadata(*error))
+            on_loss(&blame_metadata(error.clone()))
         }) {
             Ok(grant) => return Ok(grant.range),
             Err(error) if wish == Heap::MIN_SEGMENT => return Err(blame_metadata(error)),
@@ -113,5 +113,5 @@ pub fn new_segment(
 }
 
 pub fn blame_metadata(error: Error) -> Error {
-    error.fault().map_or(error, |fault| Fault { for_metadata: true, ..*fault }.into())
+    error.blaming_metadata()
 }

@@ -7,7 +7,7 @@ use super::chunk::Chunk;
 use super::room::{Locked, Request};
 use pool_base::sys::{process, tls};
 use pool_base::{GIB, HeapFull, KIB, MIB, Ref, Search};
-use pool_error::{Code, Error, NativeError, Operation, Result};
+use pool_error::{Cause, Code, NativeError, Operation, Result};
 use pool_provider::{Ask, BACK_OFF, Grant};
 
 /// Enough for a slab of each class to 8 KiB, and too small for huge pages.
@@ -144,7 +144,7 @@ impl Pool {
                     return Ok(grown);
                 }
                 Ok(None) => {
-                    return Err(Error::LimitExceeded { needed: padded, limit: self.limit() });
+                    return Err(Cause::LimitExceeded { needed: padded, limit: self.limit() }.into());
                 }
                 Err(error) if wish == needed || traits.backs_off || !error.is_shortage() => {
                     return Err(error);

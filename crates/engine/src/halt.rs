@@ -3,7 +3,7 @@
 use super::bookkeeping::blame_metadata;
 use super::{Pool, atlas};
 use pool_error::thread;
-use pool_error::{Error, Result};
+use pool_error::{Cause, Error, Result};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Called when any provider has died.
@@ -33,7 +33,11 @@ impl Pool {
     #[inline]
     pub(super) fn pass_allocation_gate(&self) -> Result<()> {
         self.pass_gate()?;
-        if self.is_halted() { Err(self.fatal_error().unwrap_or(Error::Halted)) } else { Ok(()) }
+        if self.is_halted() {
+            Err(self.fatal_error().unwrap_or_else(|| Cause::Halted.into()))
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]

@@ -3,7 +3,7 @@
 use super::room::Request;
 use super::{Pool, atlas};
 use pool_base::{Address, Range, Ref};
-use pool_error::{Error, Fault, Identity, NativeError, Result};
+use pool_error::{Cause, Error, Fault, Identity, NativeError, Result};
 use pool_provider::registry::Share;
 use pool_provider::{Backing, Bid, Device, Grant, Outcome, Purpose, Source, Traits};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -29,7 +29,7 @@ impl Lender {
             .filter(|pool| pool.identity.serial == self.parent.serial);
         parent
             .inspect(|parent| _ = parent.loans.fetch_add(1, Relaxed))
-            .ok_or(Error::InvalidState("it has been destroyed"))
+            .ok_or_else(|| Cause::InvalidState("it has been destroyed").into())
     }
 
     fn end_loan(&self, range: Range, may_shed: bool) -> Outcome {
@@ -54,9 +54,9 @@ impl Pool {
         // Acquires the borrower's last use of the pool.
         match self.loans.load(Acquire) {
             0 => Ok(()),
-            _ => Err(Error::InvalidState(
+            _ => Err(Cause::InvalidState(
                 "other pools have memory from this one through provider_create_from_pool; destroy them first",
-            )),
+            ).into()),
         }
     }
 
@@ -155,7 +155,7 @@ impl Source for Lender {
         self.parents_provider.source().is_host_accessible_at(address)
     }
 
-    fn fatal_fault_below(&self) -> Option<Fault> {
+    fn fatal_fault_below(&self) -> Option<&Fault> {
         self.parents_provider.fatal_fault()
     }
 

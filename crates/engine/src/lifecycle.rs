@@ -10,7 +10,7 @@ use super::{Pool, PressureCallback, Transfers, atlas};
 use pool_base::sys::lock::{Lock, Rank};
 use pool_base::sys::{checkers, clock, cpu};
 use pool_base::{Address, Heap, Kind, Ref, TreeLinks};
-use pool_error::{Error, Identity, Result};
+use pool_error::{Cause, Identity, Result};
 use pool_provider::registry::Share;
 use pool_provider::{MAX_SIZE, announce_loss};
 use std::ffi::CStr;
@@ -45,25 +45,27 @@ impl Pool {
             (share(options.provider)?, share(options.metadata_provider)?);
         provider.check_not_inherited()?;
         if !metadata_provider.traits.host_accessible {
-            return Err(Error::Invalid("the metadata provider must be host-accessible"));
+            return Err(Cause::Invalid("the metadata provider must be host-accessible").into());
         }
         if metadata_provider.traits.shared {
-            return Err(Error::Invalid(
+            return Err(Cause::Invalid(
                 "the metadata provider must not be shared, or a fork would share the pool's locks",
-            ));
+            )
+            .into());
         }
         if let Some(value @ MAX_SIZE..) = options.chunk_size {
-            return Err(Error::InvalidField {
+            return Err(Cause::InvalidField {
                 field: "chunk_size",
                 value,
                 rule: "no address space is that large",
-            });
+            }
+            .into());
         }
 
         let picture_path = options.picture_path.map(CStr::to_bytes_with_nul);
         if let Some(value @ MAX_PATH..) = picture_path.map(|path| path.len() - 1) {
             let (field, rule) = ("the length of picture_path", "must be under 1024");
-            return Err(Error::InvalidField { field, value, rule });
+            return Err(Cause::InvalidField { field, value, rule }.into());
         }
 
         let mut heap = Heap::new();
@@ -182,7 +184,8 @@ impl Pool {
                 (&raw const (*pool).arena).read().into_inner(),
             )
         };
-        let mut result = outlasted.and(arena.unreported.map_or(Ok(()), |fault| Err(fault.into())));
+        let mut result =
+            outlasted.and(arena.unreported.as_ref().map_or(Ok(()), |fault| Err(fault.into())));
         for chunk in arena.chunks() {
             if chunk.is_sparse.get() {
                 // Another pool may get the chunk next.
@@ -208,7 +211,7 @@ impl Pool {
         let pool = atlas
             .pools
             .get(handle)
-            .ok_or(Error::Invalid("the pool was destroyed, or never was one"))?;
+            .ok_or(Cause::Invalid("the pool was destroyed, or never was one"))?;
         *identity = Some(pool.identity);
         pool.pass_gate()?;
         pool.check_no_loans()?;

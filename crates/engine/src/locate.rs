@@ -8,7 +8,7 @@ use super::room::Locked;
 use super::slab::Slab;
 use super::states::{FREE, LIVE, PENDING, is_live};
 use pool_base::{Address, HeapFull, Range, Ref};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Error, Result};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -34,11 +34,11 @@ impl Located {
 impl Slab {
     /// The live block that holds `address`, and its state.
     pub fn live_block_at(&self, address: Address) -> Result<(Range, &AtomicU8)> {
-        let (block, state) = self.block_at(address).ok_or(Error::VacantPointer)?;
+        let (block, state) = self.block_at(address).ok_or(Cause::VacantPointer)?;
         match state.load(Relaxed) {
             now if is_live(now) => Ok((block, state)),
-            FREE | PENDING if block.start == address => Err(Error::DoubleFree(address)),
-            _ => Err(Error::VacantPointer),
+            FREE | PENDING if block.start == address => Err(Cause::DoubleFree(address).into()),
+            _ => Err(Cause::VacantPointer.into()),
         }
     }
 }
@@ -58,13 +58,13 @@ impl Arena {
             Some((extent, Usage::Pending(_) | Usage::Quarantined))
                 if extent.range().start == address =>
             {
-                Err(Error::DoubleFree(address))
+                Err(Cause::DoubleFree(address).into())
             }
             _ if self.was_freed_lately(address) || self.notes.has_seen(address) => {
-                Err(Error::DoubleFree(address))
+                Err(Cause::DoubleFree(address).into())
             }
-            _ if extent.is_some() => Err(Error::VacantPointer),
-            _ => Err(Error::ForeignPointer),
+            _ if extent.is_some() => Err(Cause::VacantPointer.into()),
+            _ => Err(Cause::ForeignPointer.into()),
         }
     }
 
@@ -73,7 +73,7 @@ impl Arena {
     pub fn locate(&self, address: Address) -> Result<Located> {
         let located = self.locate_within(address)?;
         if located.is_lent() {
-            return Err(Error::ForeignPointer);
+            return Err(Cause::ForeignPointer.into());
         }
         check_start(located.block, address).map(|()| located)
     }
@@ -83,7 +83,7 @@ impl Arena {
 fn check_start(block: Range, address: Address) -> Result<()> {
     match address - block.start {
         0 => Ok(()),
-        offset => Err(Error::InteriorPointer { offset, block }),
+        offset => Err(Cause::InteriorPointer { offset, block }.into()),
     }
 }
 
@@ -138,16 +138,16 @@ impl Pool {
     /// Names the pool that a bad address belongs to, if it is another. Takes the atlas's lock.
     #[cold]
     fn blame_other_pool(&self, address: Address, error: Error) -> Error {
-        let error = if self.is_untouched() { Error::ForeignPointer } else { error };
+        let error = if self.is_untouched() { Cause::ForeignPointer.into() } else { error };
         if matches!(
-            error,
-            Error::ForeignPointer | Error::InteriorPointer { .. } | Error::DoubleFree(_)
+            error.cause(),
+            Some(Cause::ForeignPointer | Cause::InteriorPointer { .. } | Cause::DoubleFree(_))
         ) {
             let atlas = atlas::lock();
             if let Some(chunk) =
                 atlas.innermost(address).filter(|chunk| chunk.pool != self.reference())
             {
-                return Error::WrongPool(chunk.pool.identity);
+                return Error::wrong_pool(&chunk.pool.identity);
             }
         }
         error

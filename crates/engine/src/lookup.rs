@@ -4,7 +4,7 @@ use super::Pool;
 use super::atlas::{self, Atlas, outward};
 use super::chunk::Chunk;
 use pool_base::{Address, Range, Ref};
-use pool_error::{Code, Error, History, Identity, Result};
+use pool_error::{Cause, Code, Error, History, Identity, Result};
 use pool_provider::registry::Share;
 use pool_provider::{Backing, Purpose};
 
@@ -14,7 +14,7 @@ use pool_provider::{Backing, Purpose};
 /// `holder` is told which pool it is, if the address is bad.
 pub fn owner_of(address: Address, holder: &mut Option<Identity>) -> Result<Ref<Pool>> {
     let atlas = atlas::lock();
-    let pool = atlas.innermost(address).ok_or(Error::ForeignPointer)?.pool;
+    let pool = atlas.innermost(address).ok_or(Cause::ForeignPointer)?.pool;
     if pool.usable_size_fast(address).is_none() {
         let located = pool.pass_gate().and_then(|()| pool.arena.lock().locate(address).map(drop));
         located.inspect_err(|_| *holder = Some(pool.identity))?;
@@ -35,7 +35,7 @@ impl Atlas {
                 Err(error) => _ = innermost_error.get_or_insert(error),
             }
         }
-        Err(innermost_error.map_or(Error::ForeignPointer, Error::without_freeing))
+        Err(innermost_error.map_or_else(|| Cause::ForeignPointer.into(), Error::without_freeing))
     }
 }
 
@@ -62,15 +62,15 @@ pub fn block_info(address: Address) -> Result<BlockInfo> {
 
 /// What a pool in debug mode remembers of the block that a call on `pool` and `address` failed over.
 pub fn history_behind(error: &Error, pool: Option<Ref<Pool>>, address: Option<Address>) -> History {
-    let of_pointer = |address| match (error, pool) {
-        (Error::WrongPool(_), _) | (_, None) => {
+    let of_pointer = |address| match (error.is_wrong_pool(), pool) {
+        (true, _) | (_, None) => {
             let atlas = atlas::lock();
             atlas.innermost(address).map(|chunk| chunk.pool.history_of(address))
         }
         (_, Some(pool)) => pool.is_debug().then(|| pool.history_of(address)),
     };
-    match (error, error.code()) {
-        (Error::Finding(finding), _) => Some(finding.history),
+    match (error.finding(), error.code()) {
+        (Some(finding), _) => Some(finding.history),
         (_, Code::InvalidPointer | Code::DoubleFree) => address.and_then(of_pointer),
         _ => None,
     }

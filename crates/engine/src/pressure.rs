@@ -7,7 +7,7 @@ use super::collect::Reach;
 use super::room::Request;
 use pool_base::sys::{process, tls};
 use pool_base::{Address, Search};
-use pool_error::{Code, Error, Result};
+use pool_error::{Cause, Code, Error, Result};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Each retry follows another thread's transfer, so only a storm of them can use these up.
@@ -33,7 +33,7 @@ impl Pool {
             return Ok(());
         }
         self.provider.check_size(size)?;
-        Err(Error::LimitExceeded { needed: size, limit: self.limit() })
+        Err(Cause::LimitExceeded { needed: size, limit: self.limit() }.into())
     }
 
     #[cold]

@@ -7,7 +7,7 @@ use super::locate::Located;
 use super::remap::Need;
 use super::room::{Locked, Request};
 use pool_base::{Address, KIB, Range, Ref};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::MAX_SIZE;
 
 /// A block that grows past this leaves the slabs for a place where it can go on growing, because
@@ -132,7 +132,7 @@ impl Pool {
                 .map_or(Ok(old.start), |new| self.move_to(Range { len: size, ..old }, new));
         }
         if size > MAX_SIZE {
-            return Err(Error::ImpossibleSize);
+            return Err(Cause::ImpossibleSize.into());
         }
         self.check_can_move()?;
         let new = match self.allocate_with_headroom(size) {
@@ -143,9 +143,9 @@ impl Pool {
     }
 
     pub(super) fn check_can_move(&self) -> Result<()> {
-        self.provider.can_copy().then_some(()).ok_or(Error::NotSupported(
+        self.provider.can_copy().then_some(()).ok_or_else(|| Cause::NotSupported(
             "the block must move, but the CPU cannot touch this memory and its provider has no copy callback",
-        ))
+        ).into())
     }
 
     /// A block that has outgrown one place is likely to go on growing. Room in proportion to its

@@ -5,7 +5,7 @@ use super::arena::{Arena, Extent, Usage};
 use super::collect::Reach;
 use pool_base::sys::lock::Guard;
 use pool_base::{HeapFull, LINE, Range, Ref, Search};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::StreamId;
 
 pub type Locked<'a> = Guard<'a, Arena>;
@@ -194,7 +194,7 @@ impl Pool {
         if needed <= allowance {
             Ok(allowance)
         } else {
-            Err(Error::LimitExceeded { needed, limit })
+            Err(Cause::LimitExceeded { needed, limit }.into())
         }
     }
 }

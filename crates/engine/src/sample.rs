@@ -11,7 +11,7 @@ use super::states::{GROUP, NOTED};
 use super::tally::Amount;
 use pool_base::sys::clock;
 use pool_base::{Address, GIB, KIB, Ref};
-use pool_error::{Error, Result, Site};
+use pool_error::{Cause, Result, Site};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
@@ -95,11 +95,12 @@ impl Pool {
     pub fn start_profile(&self, interval: Option<usize>) -> Result<()> {
         self.pass_gate()?;
         if let Some(value) = interval.filter(|&interval| interval > MAX_INTERVAL) {
-            return Err(Error::InvalidField {
+            return Err(Cause::InvalidField {
                 field: "interval",
                 value,
                 rule: "must be at most 2^30",
-            });
+            }
+            .into());
         }
         let mut arena = self.arena.lock();
         let pace = &mut arena.pace;

@@ -37,7 +37,7 @@ impl Pool {
         // This call's own failure comes first. An earlier one then waits for the next call.
         reclaimed.and(shed)?;
         arena.take_finding()?;
-        arena.unreported.take().map_or(Ok(()), |fault| Err(fault.into()))
+        arena.unreported.take().map_or(Ok(()), |fault| Err(Error::from(&fault)))
     }
 
     /// Gives back idle memory, if it is time to.
@@ -195,7 +195,7 @@ impl Pool {
     /// Keeps a failure to give memory back, met inside an allocation, for the next trim or destroy.
     #[cold]
     pub(super) fn defer(&self, error: &Error) {
-        if let Error::Finding(finding) = error {
+        if let Some(finding) = error.finding() {
             self.arena.lock().notes.unreported.get_or_insert(*finding);
             return;
         }

@@ -4,7 +4,7 @@
 //! It counts against the limit, and a thread that is about to fail waits for it.
 
 use pool_base::sys::{clock, tls};
-use pool_error::Error;
+use pool_error::{Cause, Error};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -56,7 +56,8 @@ impl Transfers {
         let now = self.progress();
         // Even one that failed has stopped counting against the limit.
         now.succeeded != before.succeeded
-            || matches!(error, Error::LimitExceeded { .. }) && now.ended != before.ended
+            || matches!(error.cause(), Some(Cause::LimitExceeded { .. }))
+                && now.ended != before.ended
     }
 
     fn name(&self) -> usize {

@@ -1,6 +1,6 @@
 //! An error with its circumstances: the call, the pool and the pool's state.
 
-use super::{Error, History};
+use super::{Detail, History};
 use pool_base::{Address, Bytes, Text};
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -91,7 +91,7 @@ pub struct Failure {
     pub call: Call,
     pub pool: Option<Identity>,
     pub stage: Option<StageLabel>,
-    pub error: Error,
+    pub error: Detail,
     pub usage: Option<Usage>,
     /// Of the block that it is about, in debug mode.
     pub history: History,

@@ -97,8 +97,6 @@ pub struct Fault {
     pub native: NativeError,
 }
 
-impl std::error::Error for Fault {}
-
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let role = if self.for_metadata { "metadata provider" } else { "provider" };

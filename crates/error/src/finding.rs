@@ -1,6 +1,6 @@
 //! What debug mode finds wrong with a program's use of its blocks.
 
-use super::{Code, Error, History};
+use super::{Code, History};
 use pool_base::{Bytes, Range};
 use std::fmt;
 
@@ -30,12 +30,6 @@ pub struct Finding {
 impl Finding {
     pub fn code(&self) -> Code {
         if matches!(self.misuse, Misuse::Leak { .. }) { Code::Leak } else { Code::Corruption }
-    }
-}
-
-impl From<Finding> for Error {
-    fn from(finding: Finding) -> Self {
-        Self::Finding(finding)
     }
 }
 

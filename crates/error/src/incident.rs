@@ -21,11 +21,15 @@ impl Incident {
         Self::with_code(code, 0, cause)
     }
 
+    #[cold]
+    #[inline(never)]
     pub fn with_code(code: Code, native_code: i32, cause: impl Display) -> Error {
-        Error::Incident(Self { code, native_code, text: Text::format(cause) })
+        Error::from(&Self { code, native_code, text: Text::format(cause) })
     }
 
     /// A path that is too long loses its start.
+    #[cold]
+    #[inline(never)]
     pub fn about(path: &[u8], code: Code, native_code: i32, cause: impl Display) -> Error {
         let cause = Text::<ROOM>::format(cause);
         let room = (ROOM - cause.bytes().len()).max(LEAST_ROOM_FOR_PATH) - "\"...: \0".len();

@@ -1,8 +1,8 @@
 //! Turns a panic into an error with its message and stack, and prints nothing.
 
 use super::{Error, Trace};
+use pool_base::Address;
 use pool_base::sys::tls;
-use pool_base::{Address, Text};
 use std::any::Any;
 use std::panic::{self, PanicHookInfo};
 
@@ -19,12 +19,12 @@ pub fn install_hook() {
 /// Runs before unwinding, perhaps under any of the library's locks, so it takes none.
 fn note_panic(info: &PanicHookInfo<'_>) {
     let message = info.payload_as_str().unwrap_or("no message");
-    let text = match info.location() {
-        Some(place) => Text::format(format_args!("{message} (at {place})")),
-        None => Text::format(message),
+    let error = match info.location() {
+        Some(place) => Error::panic(format_args!("{message} (at {place})")),
+        None => Error::panic(message),
     };
-    let mut noted = Box::new(Panic { error: Error::Panic(text), trace: Trace::EMPTY });
-    noted.trace.capture_callers(Address::of(&raw const text));
+    let mut noted = Box::new(Panic { error, trace: Trace::EMPTY });
+    noted.trace.capture_callers(Address::of(&raw const message));
     drop(take_noted());
     tls::PANIC.set(Address::of(Box::into_raw(noted)).0);
 }
@@ -39,6 +39,6 @@ fn take_noted() -> Option<Box<Panic>> {
 /// What is known of the panic that this thread has just caught.
 #[cold]
 pub fn caught(_payload: Box<dyn Any + Send>) -> Box<Panic> {
-    let unnoted = || Panic { error: Error::Panic(Text::format("a panic")), trace: Trace::EMPTY };
+    let unnoted = || Panic { error: Error::panic("a panic"), trace: Trace::EMPTY };
     take_noted().unwrap_or_else(|| Box::new(unnoted()))
 }

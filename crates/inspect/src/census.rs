@@ -2,7 +2,7 @@
 
 use pool_base::{Address, Range, Table};
 use pool_engine::{Class, Content, Survey};
-use pool_error::{Error, Identity, Result};
+use pool_error::{Cause, Identity, Result};
 
 #[derive(Clone, Copy, Default)]
 pub struct ClassRow {
@@ -119,7 +119,7 @@ impl Providers {
                 live_bytes: 0,
                 bookkeeping_bytes: 0,
             };
-            self.0.insert(key, row).map_err(|(error, _)| Error::NoBookkeeping(error))?;
+            self.0.insert(key, row).map_err(|(error, _)| Cause::NoBookkeeping(error))?;
         }
         Ok(self.0.find(key.start).expect("it has just been inserted").1)
     }

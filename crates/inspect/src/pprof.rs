@@ -6,7 +6,7 @@ use super::Sink;
 use pool_base::{Address, Lossy, Range, Table};
 use pool_engine::{Survey, Tally};
 use pool_error::symbols::{Frame, Resolver};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use std::fmt::{self, Write};
 
 /// The numbers of `Profile`'s fields.
@@ -74,7 +74,9 @@ struct Profile<'a> {
 pub fn check_profiled(mut pools: impl Iterator<Item = Survey>) -> Result<()> {
     match pools.any(|pool| pool.sampling_interval().is_some()) {
         true => Ok(()),
-        false => Err(Error::InvalidState("there is no profile; call pool_start_profile first")),
+        false => {
+            Err(Cause::InvalidState("there is no profile; call pool_start_profile first").into())
+        }
     }
 }
 
@@ -129,7 +131,7 @@ impl Profile<'_> {
         for &address in site.trace().frames() {
             if self.located.find(Address(address)).is_none() {
                 let key = Range { start: Address(address), len: 1 };
-                self.located.insert(key, ()).map_err(|(error, ())| Error::NoBookkeeping(error))?;
+                self.located.insert(key, ()).map_err(|(error, ())| Cause::NoBookkeeping(error))?;
                 resolver.frames(address, &mut |frames| self.write_location(address as u64, frames));
             }
         }

@@ -31,14 +31,16 @@ impl Pipeline {
 
     /// Ends every event, even if asking about it fails. Returns the first failure.
     pub(super) fn outlast_streams(&self) -> Result<()> {
-        let mut result = Ok(());
+        let mut first_failure = None;
         for slot in 0..self.busy.len() {
             self.end_events(slot, |device, event| {
-                result = result.and(device.wait(event));
+                if let Err(error) = device.wait(event) {
+                    first_failure.get_or_insert(error);
+                }
                 Ok(true)
             })?;
         }
-        result
+        first_failure.map_or(Ok(()), Err)
     }
 
     /// Oldest first, up to the first that is not done.

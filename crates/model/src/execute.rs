@@ -7,7 +7,7 @@ use super::buffer::Buffer;
 use super::{Pipeline, Setback, Stage, lock};
 use pool_base::sys::checkers;
 use pool_base::{Address, Range};
-use pool_error::{Code, Error, Incident, NativeError, Result};
+use pool_error::{Cause, Code, Error, Incident, NativeError, Result};
 use pool_provider::MAX_SIZE;
 use pool_provider::registry::Share;
 use std::sync::Mutex;
@@ -58,7 +58,7 @@ impl Step<'_> {
             return Err(Incident::plain(Code::LimitExceeded, cause));
         }
         if size > MAX_SIZE {
-            return Err(Error::ImpossibleSize);
+            return Err(Cause::ImpossibleSize.into());
         }
         if index == bank.buffers.len() {
             bank.buffers.push(None);

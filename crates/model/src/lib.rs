@@ -30,7 +30,7 @@ use board::{Board, Mover, Refusal};
 use pool_base::sys::worker::Worker;
 use pool_base::sys::{checkers, tls};
 use pool_base::{Address, Text, TreeLinks};
-use pool_error::{Code, Error, Incident, Result, StageLabel, Trace};
+use pool_error::{Cause, Code, Error, Incident, Result, StageLabel, Trace};
 use pool_provider::Stream;
 use pool_provider::registry::Share;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -82,6 +82,12 @@ impl From<Error> for Setback {
     }
 }
 
+impl From<Cause> for Setback {
+    fn from(cause: Cause) -> Self {
+        Error::from(cause).into()
+    }
+}
+
 /// A panic has been reported by then, and leaves nothing behind these locks half done.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -90,9 +96,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// A load that waited for the pipeline would be waiting for itself.
 fn check_not_loading_for(pipeline: Address) -> Result<()> {
     match tls::LOADING_FOR.get() == pipeline.0 {
-        true => Err(Error::InvalidState(
+        true => Err(Cause::InvalidState(
             "this is a callback of the pipeline's loader, which would wait for itself",
-        )),
+        )
+        .into()),
         false => Ok(()),
     }
 }
@@ -100,9 +107,9 @@ fn check_not_loading_for(pipeline: Address) -> Result<()> {
 impl Pipeline {
     pub fn check_not_inherited(&self) -> Result<()> {
         match self.is_inherited.load(Relaxed) {
-            true => Err(Error::InvalidState(
+            true => Err(Cause::InvalidState(
                 "this process is a fork, and the pipeline's threads are its parent's; create a pipeline of its own",
-            )),
+            ).into()),
             false => Ok(()),
         }
     }
@@ -154,7 +161,9 @@ impl Pipeline {
     pub fn release(&self, stage: Address, stream: Option<Stream>) -> Result<()> {
         let index = stage.0.wrapping_sub(Address::of(self.stages.as_ptr()).0) / size_of::<Stage>();
         if self.stages.get(index).map(|found| Address::of(found)) != Some(stage) {
-            return Err(Error::Invalid("that is not a stage that this pipeline's acquire gives"));
+            return Err(
+                Cause::Invalid("that is not a stage that this pipeline's acquire gives").into()
+            );
         }
         if let Some(stream) = stream.filter(|_| self.board.is_held(index)) {
             self.keep_slot_for(&self.stages[index], stream)?;
@@ -182,8 +191,8 @@ impl Pipeline {
     fn explain(&self, refusal: Refusal<Box<Setback>>) -> Setback {
         let invalid_state = |cause| Incident::plain(Code::InvalidState, cause);
         match refusal {
-            Refusal::Executing => Error::InvalidState("pipeline_execute is running").into(),
-            Refusal::NotHeld => Error::InvalidState(
+            Refusal::Executing => Cause::InvalidState("pipeline_execute is running").into(),
+            Refusal::NotHeld => Cause::InvalidState(
                 "the stage is not held; it was released, or the pipeline was rewound",
             )
             .into(),
@@ -205,9 +214,9 @@ impl Pipeline {
             }
             Refusal::Failed { stage, failure } => {
                 // A file's own errors name it, and a provider's cannot.
-                let file = match failure.error {
-                    Error::Incident(_) => Text::EMPTY,
-                    _ => Text::new(paths::split_folder(self.stages[stage].path.to_bytes()).1),
+                let file = match failure.error.is_incident() {
+                    true => Text::EMPTY,
+                    false => Text::new(paths::split_folder(self.stages[stage].path.to_bytes()).1),
                 };
                 Setback { stage: Some(StageLabel { index: stage as u32, file }), ..*failure }
             }

@@ -12,7 +12,7 @@ use pool_base::sys::lock::{Lock, Rank};
 use pool_base::sys::process;
 use pool_base::sys::worker::Worker;
 use pool_base::{Address, Order, Ref, Tree, TreeLinks};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::registry::Share;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
@@ -48,7 +48,11 @@ pub struct Options<'a> {
 impl Options<'_> {
     fn check(&self) -> Result<()> {
         let limit = |field, value, most, rule| {
-            if value <= most { Ok(()) } else { Err(Error::InvalidField { field, value, rule }) }
+            if value <= most {
+                Ok(())
+            } else {
+                Err(Cause::InvalidField { field, value, rule }.into())
+            }
         };
         limit("placement_count", self.placements.len(), MAX_PLACEMENTS, "must be at most 256")?;
         limit(
@@ -118,7 +122,7 @@ impl Pipeline {
     pub fn create(paths: &[&[u8]], options: Options<'_>) -> Result<Address> {
         options.check()?;
         if paths.is_empty() {
-            return Err(Error::Invalid("paths names no file"));
+            return Err(Cause::Invalid("paths names no file").into());
         }
         let (is_lazy, loader_threads) = (options.is_lazy, options.loader_threads);
         let owner = Self::build(paths, options)?;
@@ -192,7 +196,7 @@ impl Pipeline {
             let loader = Loader::new(self, needs_staging)?;
             // SAFETY: the caller's promise.
             let worker = unsafe { Worker::spawn(c"libpool-loader", move || loader.serve()) };
-            lock(&self.loaders).push(worker.map_err(Error::NoThread)?);
+            lock(&self.loaders).push(worker.map_err(Cause::NoThread)?);
         }
         Ok(())
     }
@@ -216,7 +220,7 @@ impl Pipeline {
         let pipelines = PIPELINES.lock();
         let pipeline = pipelines
             .get(handle)
-            .ok_or(Error::Invalid("the pipeline was destroyed, or never was one"))?;
+            .ok_or(Cause::Invalid("the pipeline was destroyed, or never was one"))?;
         pipeline.check_not_inherited()?;
         pipeline.board.close().map_err(|refusal| pipeline.explain(refusal).error)?;
         pipelines.remove(pipeline);

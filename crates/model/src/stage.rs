@@ -7,7 +7,7 @@ use super::format::{Tensor, check_limit, quoted};
 use super::model::Model;
 use super::piece::Piece;
 use pool_base::{Address, Range};
-use pool_error::{Code, Error, Incident, Result};
+use pool_error::{Cause, Code, Incident, Result};
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -98,9 +98,10 @@ impl Stage {
     pub fn bytes_of(&self, name: &[u8]) -> Result<Range> {
         let (pipeline, part) = (self.pipeline(), self.part(name)?);
         if self.index.is_some_and(|index| !pipeline.board.is_held(index)) {
-            return Err(Error::InvalidState(
+            return Err(Cause::InvalidState(
                 "the stage is not held, so its slot may have another's bytes; acquire it first",
-            ));
+            )
+            .into());
         }
         Ok(Range { start: pipeline.address_of(part), len: part.tensor.len })
     }

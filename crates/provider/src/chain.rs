@@ -9,7 +9,7 @@ use super::{
 use pool_base::sys::file::Fd;
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::{Address, Bytes, KIB, Range, Table, Text};
-use pool_error::{Code, Error, Fault, Identity, NativeError, Operation, Result};
+use pool_error::{Cause, Code, Error, Fault, Identity, NativeError, Operation, Result};
 use std::fmt;
 
 pub const MAX_LINKS: usize = 8;
@@ -111,7 +111,7 @@ impl Chain {
         books.allocations[index] += usize::from(inserted.is_ok());
         drop(books);
         inserted
-            .map_err(|(error, _)| Error::NoBookkeeping(error))
+            .map_err(|(error, _)| Cause::NoBookkeeping(error))
             .inspect_err(|_| undo(grant.range))?;
         // If it died just now, the chain had none of its memory when its pools were checked.
         match link.fatal_fault() {
@@ -232,7 +232,7 @@ impl Source for Chain {
     }
 
     /// A dead link is only passed over, unless the chain has some of its memory.
-    fn fatal_fault_below(&self) -> Option<Fault> {
+    fn fatal_fault_below(&self) -> Option<&Fault> {
         let is_in_use = |index: usize| self.books.lock().allocations[index] > 0;
         self.links
             .iter()

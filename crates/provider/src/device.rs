@@ -3,7 +3,7 @@
 use super::{Outcome, Provider};
 use pool_base::sys::clock;
 use pool_base::{Address, Range};
-use pool_error::{Error, NativeError, Operation, Result};
+use pool_error::{Cause, Error, NativeError, Operation, Result};
 
 /// The caller's handle of a queue of work. It is good only during the call that was given it.
 #[derive(Clone, Copy)]
@@ -66,7 +66,7 @@ impl Provider {
 }
 
 impl Device<'_> {
-    pub const MISSING: Error = Error::NotSupported(
+    pub const MISSING: Cause = Cause::NotSupported(
         "this memory has no streams; that takes a GPU provider, or the three event callbacks",
     );
 

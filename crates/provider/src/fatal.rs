@@ -25,9 +25,9 @@ pub(super) struct Fate {
 
 impl Provider {
     /// The fault that killed this provider, or one that it draws on.
-    pub fn fatal_fault(&self) -> Option<Fault> {
+    pub fn fatal_fault(&self) -> Option<&Fault> {
         // SAFETY: once sealed, it is never written again.
-        let own = self.has_died().then(|| unsafe { *self.fate.fault.get() });
+        let own = self.has_died().then(|| unsafe { (*self.fate.fault.get()).as_ref() });
         own.flatten().or_else(|| self.source().fatal_fault_below())
     }
 

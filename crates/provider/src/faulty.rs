@@ -93,7 +93,7 @@ impl Source for Faulty {
         self.inner.source().is_host_accessible_at(address)
     }
 
-    fn fatal_fault_below(&self) -> Option<Fault> {
+    fn fatal_fault_below(&self) -> Option<&Fault> {
         self.inner.fatal_fault()
     }
 

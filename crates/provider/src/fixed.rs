@@ -43,7 +43,7 @@ impl Source for Fixed {
         Ok(())
     }
 
-    fn fatal_fault_below(&self) -> Option<Fault> {
+    fn fatal_fault_below(&self) -> Option<&Fault> {
         self.host.as_ref()?.fatal_fault()
     }
 

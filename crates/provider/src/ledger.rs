@@ -6,7 +6,7 @@
 use super::registry::REGISTRY;
 use super::{MAX_SIZE, Provider, announce_loss};
 use pool_base::{Address, Order, Range, Ref, Tree, TreeLinks, library_heap};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 
 pub(super) type Ledger = Tree<Entry>;
 
@@ -46,7 +46,7 @@ impl Provider {
         holder: Holder,
     ) -> Result<Address> {
         if size > MAX_SIZE {
-            return Err(Error::ImpossibleSize);
+            return Err(Cause::ImpossibleSize.into());
         }
         let alignment = alignment.max(self.traits.min_alignment);
         let whole = self.allocate_committed(size, alignment, &announce_loss)?.range;
@@ -59,7 +59,7 @@ impl Provider {
             links: TreeLinks::new(),
         };
         let entry = library_heap::put(entry)
-            .map_err(Error::NoBookkeeping)
+            .map_err(Cause::NoBookkeeping)
             .inspect_err(|_| self.free(whole).unwrap_or_else(|error| announce_loss(&error)))?;
         REGISTRY.lock().ledger.insert(entry);
         Ok(start)
@@ -69,7 +69,7 @@ impl Provider {
         self.check_not_inherited()?;
         let matches = |entry: &Ref<Entry>| entry.given == given;
         self.free(
-            self.strike_off(holder, given.start, matches).ok_or(Error::UnknownAllocation(given))?,
+            self.strike_off(holder, given.start, matches).ok_or(Cause::UnknownAllocation(given))?,
         )
     }
 

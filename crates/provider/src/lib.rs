@@ -31,7 +31,7 @@ pub use source::{Backing, Bid, Grant, Outcome, Purpose, Reach, Source, Traits};
 use nix::errno::Errno;
 use pool_base::{Address, Bytes, Range, TreeLinks};
 use pool_error::thread::report;
-use pool_error::{Code, Error, Fault, Identity, NativeError, Operation, Result};
+use pool_error::{Cause, Code, Error, Fault, Identity, NativeError, Operation, Result};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -81,7 +81,7 @@ impl Provider {
     }
 
     pub fn check_not_inherited(&self) -> Result<()> {
-        if self.is_inherited() { Err(Error::Forked) } else { Ok(()) }
+        if self.is_inherited() { Err(Cause::Forked.into()) } else { Ok(()) }
     }
 
     #[inline]
@@ -274,11 +274,12 @@ impl Provider {
 
     /// Takes note of a failure, and makes it an error. If it may be fatal, hold no lock.
     #[cold]
+    #[inline(never)]
     pub fn fault(&self, operation: Operation, size: usize, native: NativeError) -> Error {
         let fault = Fault { provider: self.identity, for_metadata: false, operation, size, native };
-        if native.is_fatal {
+        if fault.native.is_fatal {
             self.die(&fault);
         }
-        fault.into()
+        Error::from(&fault)
     }
 }

@@ -5,7 +5,7 @@ use super::spare::Spare;
 use super::{Backing, Outcome, Provider, Purpose, Source};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::{Address, Heap, Order, Range, Ref, Tree, TreeLinks, library_heap};
-use pool_error::{Error, Fault, Identity, Operation, Result};
+use pool_error::{Cause, Error, Fault, Identity, Operation, Result};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -34,7 +34,8 @@ static DEFAULT: AtomicPtr<Provider> = AtomicPtr::new(ptr::null_mut());
 impl Registry {
     fn find_open(&self, handle: Address) -> Result<Ref<Provider>> {
         let provider = self.providers.get(handle).filter(|provider| provider.open.load(Relaxed));
-        provider.ok_or(Error::Invalid("the provider was destroyed, or never was one"))
+        provider
+            .ok_or_else(|| Cause::Invalid("the provider was destroyed, or never was one").into())
     }
 }
 
@@ -42,7 +43,13 @@ impl Registry {
 pub fn create<S: Source + 'static>(name: &[u8], source: Outcome<S>) -> Result<Ref<Provider>> {
     let source = source.map_err(|native| {
         let provider = Identity::new(Address(0), name);
-        Fault { provider, for_metadata: false, operation: Operation::Create, size: 0, native }
+        Error::from(&Fault {
+            provider,
+            for_metadata: false,
+            operation: Operation::Create,
+            size: 0,
+            native,
+        })
     })?;
     let reserve = |heap: &mut Heap| {
         let place = heap.reserve::<Provider>()?;
@@ -50,7 +57,7 @@ pub fn create<S: Source + 'static>(name: &[u8], source: Outcome<S>) -> Result<Re
         let undo = |heap: &mut Heap| unsafe { heap.delete(Ref::new(place)) };
         Ok((place, heap.reserve::<S>().inspect_err(|_| undo(heap))?))
     };
-    let (place, source_place) = library_heap::grow_for(reserve).map_err(Error::NoBookkeeping)?;
+    let (place, source_place) = library_heap::grow_for(reserve).map_err(Cause::NoBookkeeping)?;
     let provider = Provider {
         identity: Identity::new(Address::of(place.as_ptr()), name),
         traits: source.traits(),
@@ -75,9 +82,10 @@ pub fn create<S: Source + 'static>(name: &[u8], source: Outcome<S>) -> Result<Re
 /// Ends the caller's handle, and frees what `provider_alloc` gave.
 pub fn destroy(handle: Address) -> Result<()> {
     if handle == Address::of(DEFAULT.load(Relaxed)) {
-        return Err(Error::Invalid(
+        return Err(Cause::Invalid(
             "the default provider is the library's own, and cannot be destroyed",
-        ));
+        )
+        .into());
     }
     let provider = {
         let registry = REGISTRY.lock();

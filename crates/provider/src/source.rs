@@ -194,7 +194,7 @@ pub trait Source: Sync {
     }
 
     /// What has killed a provider whose memory this one has handed out. Under the atlas's lock.
-    fn fatal_fault_below(&self) -> Option<Fault> {
+    fn fatal_fault_below(&self) -> Option<&Fault> {
         None
     }
 

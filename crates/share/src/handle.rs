@@ -1,7 +1,7 @@
 //! The bytes that say where a block is in a descriptor. `docs/sharing.md` has the layout.
 
 use pool_base::sys::memory;
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::MAX_SIZE;
 
 pub const HANDLE_SIZE: usize = 64;
@@ -61,19 +61,19 @@ impl Handle {
     /// Bytes after the handle are ignored.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let bytes: &[u8; HANDLE_SIZE] =
-            bytes.first_chunk().ok_or(Error::BadHandle("it is cut short"))?;
+            bytes.first_chunk().ok_or(Cause::BadHandle("it is cut short"))?;
         let words: [u64; WORDS] =
             std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
         let [head, device, inode, offset, len, block_offset, block_len, sum] = words;
         let (version, flags) = ((head >> 32) as u16, (head >> 48) as u16);
         if !bytes.starts_with(&MAGIC) {
-            return Err(Error::BadHandle("it did not come from pool_export_block"));
+            return Err(Cause::BadHandle("it did not come from pool_export_block").into());
         }
         if sum != checksum(&words[..WORDS - 1]) {
-            return Err(Error::BadHandle("it has been damaged"));
+            return Err(Cause::BadHandle("it has been damaged").into());
         }
         if version != VERSION || flags & !FLAG_DMA_BUF != 0 {
-            return Err(Error::NotSupported("the handle is from a newer libpool"));
+            return Err(Cause::NotSupported("the handle is from a newer libpool").into());
         }
         let [offset, len, block_offset, block_len] =
             [offset, len, block_offset, block_len].map(|number| number as usize);
@@ -83,7 +83,7 @@ impl Handle {
             || block_offset + block_len > len
             || offset & (memory::page_size() - 1) != 0
         {
-            return Err(Error::BadHandle("its offsets and sizes do not agree"));
+            return Err(Cause::BadHandle("its offsets and sizes do not agree").into());
         }
         Ok(Self {
             chunk: Chunk { device, inode, offset, len },
@@ -111,6 +111,10 @@ mod tests {
     };
 
     /// Processes of different releases exchange these, so they may never change.
+    fn is_refused(decoded: Result<Handle>) -> bool {
+        decoded.is_err_and(|error| matches!(error.cause(), Some(Cause::BadHandle(_))))
+    }
+
     #[test]
     fn version_1_keeps_its_bytes() {
         let words: [u64; WORDS] = [
@@ -131,9 +135,9 @@ mod tests {
     fn any_flipped_bit_or_missing_byte_is_refused() {
         for bit in 0..HANDLE_SIZE * 8 {
             let mut bytes = HANDLE.encode();
-            assert!(matches!(Handle::decode(&bytes[..bit / 8]), Err(Error::BadHandle(_))));
+            assert!(is_refused(Handle::decode(&bytes[..bit / 8])));
             bytes[bit / 8] ^= 1 << (bit % 8);
-            assert!(matches!(Handle::decode(&bytes), Err(Error::BadHandle(_))));
+            assert!(is_refused(Handle::decode(&bytes)));
         }
     }
 
@@ -146,7 +150,7 @@ mod tests {
             Handle { block_offset: usize::MAX, ..HANDLE },
             Handle { chunk: misaligned, ..HANDLE },
         ] {
-            assert!(matches!(Handle::decode(&handle.encode()), Err(Error::BadHandle(_))));
+            assert!(is_refused(Handle::decode(&handle.encode())));
         }
     }
 }

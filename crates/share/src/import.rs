@@ -8,7 +8,7 @@ use pool_base::sys::lock::{Lock, Rank};
 use pool_base::sys::memory::{self, Mapping};
 use pool_base::sys::process;
 use pool_base::{Address, Order, Range, Ref, Table, Tree, TreeLinks, library_heap};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use std::cell::Cell;
 
 /// A mapping of a chunk. Its cells belong to the lock.
@@ -68,16 +68,17 @@ pub fn open(fd: Option<Fd>, handle: &[u8], is_writable: bool) -> Result<Range> {
     if status.is_some_and(|status| {
         (status.st_dev, status.st_ino) != (handle.chunk.device, handle.chunk.inode)
     }) {
-        return Err(Error::BadHandle("it belongs with another descriptor"));
+        return Err(Cause::BadHandle("it belongs with another descriptor").into());
     }
     let mut imports = IMPORTS.lock();
     let view = match (imports.views.get((handle.chunk, is_writable)), fd.zip(status)) {
         (Some(view), _) => view,
         (None, Some((fd, status))) => imports.map(fd, &status, &handle, is_writable)?,
         (None, None) => {
-            return Err(Error::InvalidState(
+            return Err(Cause::InvalidState(
                 "no block of that chunk is open in that mode, so its descriptor is needed",
-            ));
+            )
+            .into());
         }
     };
     imports
@@ -91,7 +92,7 @@ pub fn close(block: Address) -> Result<()> {
         .blocks
         .find(block)
         .filter(|(range, _)| range.start == block)
-        .ok_or(Error::NotOpened)?;
+        .ok_or(Cause::NotOpened)?;
     open.times -= 1;
     if open.times > 0 {
         return Ok(());
@@ -125,7 +126,7 @@ fn check_len(handle: &Handle, file_len: usize) -> Result<()> {
     if handle.block_end() <= file_len {
         Ok(())
     } else {
-        Err(Error::BadHandle("its block lies past the end of the file"))
+        Err(Cause::BadHandle("its block lies past the end of the file").into())
     }
 }
 
@@ -153,7 +154,7 @@ impl Imports {
             links: TreeLinks::new(),
         });
         let view = view
-            .map_err(Error::NoBookkeeping)
+            .map_err(Cause::NoBookkeeping)
             // SAFETY: mapped above, and never used.
             .inspect_err(|_| _ = unsafe { memory::unmap(start.0, chunk.len) })?;
         self.views.insert(view);
@@ -181,7 +182,7 @@ impl Imports {
                 let to_end = Range::between(start, view.start + view.chunk.len);
                 self.blocks
                     .insert(to_end, OpenBlock { view, times: 1 })
-                    .map_err(|(error, _)| Error::NoBookkeeping(error))?;
+                    .map_err(|(error, _)| Cause::NoBookkeeping(error))?;
                 view.open_blocks.set(view.open_blocks.get() + 1);
             }
         }

@@ -13,26 +13,27 @@ use pool_base::Address;
 use pool_base::sys::dma::{self, Access, Edge};
 use pool_base::sys::file::Fd;
 use pool_engine::lookup;
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::{Backing, Purpose, registry};
 
-const NO_DESCRIPTOR: Error = Error::NotSupported(
+const NO_DESCRIPTOR: Cause = Cause::NotSupported(
     "this memory has no descriptor; use a provider of shared memory, of a shared file or of dma-bufs",
 );
 
 /// What is behind the live block of a pool that holds `address`.
 pub fn backing_of(address: Address) -> Result<Backing> {
-    lookup::backing(address, Purpose::Look)?.backing.ok_or(NO_DESCRIPTOR)
+    Ok(lookup::backing(address, Purpose::Look)?.backing.ok_or(NO_DESCRIPTOR)?)
 }
 
 /// A borrowed descriptor and a handle for the live block that starts at `address`.
 pub fn export(address: Address) -> Result<(Fd, [u8; HANDLE_SIZE])> {
     let found = lookup::backing(address, Purpose::Export)?;
     if found.block.start != address {
-        return Err(Error::InteriorPointer {
+        return Err(Cause::InteriorPointer {
             offset: address - found.block.start,
             block: found.block,
-        });
+        }
+        .into());
     }
     let Backing { fd, is_dma_buf, mapped, offset } = found.backing.ok_or(NO_DESCRIPTOR)?;
     let status = fd.status()?;
@@ -58,7 +59,7 @@ fn own_dma_buf_at(address: Address) -> Result<Option<Fd>> {
     match lookup::backing(address, Purpose::Look) {
         Ok(found) => match found.backing.and_then(dma_buf) {
             None if !found.is_host_accessible => {
-                Err(Error::NotSupported("the CPU cannot touch this memory"))
+                Err(Cause::NotSupported("the CPU cannot touch this memory").into())
             }
             buffer => Ok(buffer),
         },

@@ -64,6 +64,9 @@ TEST(thread_destructors_allocate_in_every_round) {
 
 static void *use_every_path(void *is_done) {
   churn(1);
+  for (size_t size = 8; size <= 64 * MIB; size *= 2) {
+    free(BLOCK(realloc(BLOCK(calloc(1, size)), 2 * size)));
+  }
   free(BLOCK(calloc(40, MIB)));
   CHECK_REFUSED(malloc(hidden((size_t)1 << 46)), ENOMEM);
   malloc_trim(0);

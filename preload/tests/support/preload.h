@@ -26,7 +26,7 @@ size_t live_bytes(void);
 // Allocates, checks and frees blocks of every kind.
 void churn(unsigned seed);
 // What the manual says is enough for any call.
-#define SMALL_STACK (32 * KIB < (size_t)PTHREAD_STACK_MIN ? (size_t)PTHREAD_STACK_MIN : 32 * KIB)
+#define SMALL_STACK (16 * KIB < (size_t)PTHREAD_STACK_MIN ? (size_t)PTHREAD_STACK_MIN : 16 * KIB)
 void run_on_stack_of(size_t size, void *(*body)(void *), void *argument);
 
 // A function that runs in a new process, since settings are read as a process starts.

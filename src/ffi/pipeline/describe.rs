@@ -5,7 +5,7 @@ use super::cast::{self, Output, Versioned, VersionedOutput};
 use super::provider::provider_t;
 use super::result::pool_result_t;
 use super::{handle_of, pipeline_of, pipeline_stage_t, pipeline_t, stage_of};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_model::{Buffer, Part, Stage};
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null;
@@ -127,7 +127,7 @@ unsafe impl Versioned for pipeline_buffer_info_t {
 const NONE: usize = usize::MAX;
 
 fn nth<'a, T>(items: &'a [T], index: usize, of: &'static str) -> Result<&'a T> {
-    items.get(index).ok_or(Error::IndexOutOfRange { of, count: items.len() })
+    items.get(index).ok_or_else(|| Cause::IndexOutOfRange { of, count: items.len() }.into())
 }
 
 /// How many stages a pass has. At least 1.

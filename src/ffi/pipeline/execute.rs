@@ -7,7 +7,7 @@ use super::{handle_of, pipeline_of, pipeline_stage_t, pipeline_step_t, pipeline_
 use crate::ffi::providers::callbacks::pool_native_error_t;
 use pool_base::Range;
 use pool_base::sys::process;
-use pool_error::Error;
+use pool_error::Cause;
 use pool_model::Step;
 use std::ffi::c_void;
 
@@ -58,7 +58,7 @@ pub unsafe extern "C" fn pipeline_execute(
     output_count: *mut usize,
 ) -> pool_result_t {
     Scene::new("pipeline_execute").run_stages(|| {
-        let callback = callback.ok_or(Error::Null("callback"))?;
+        let callback = callback.ok_or(Cause::Null("callback"))?;
         // SAFETY: the header's conventions, and the two types have one layout.
         let (pipeline, inputs) = unsafe {
             (pipeline_of(pipeline)?, cast::array(inputs.cast::<Range>(), input_count, "inputs")?)

@@ -13,7 +13,7 @@ mod execute;
 
 mod stats;
 
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_model::{Pipeline, Stage, Step};
 
 /// A chain of stages, and the slots that they take turns in. The child of a fork cannot use it.
@@ -29,7 +29,7 @@ pub struct pipeline_step_t;
 /// `handle` is null, or a pipeline that outlives the result.
 unsafe fn pipeline_of<'a>(handle: *const pipeline_t) -> Result<&'a Pipeline> {
     // SAFETY: the caller's promise.
-    let pipeline = unsafe { handle.cast::<Pipeline>().as_ref() }.ok_or(Error::Null("pipeline"))?;
+    let pipeline = unsafe { handle.cast::<Pipeline>().as_ref() }.ok_or(Cause::Null("pipeline"))?;
     pipeline.check_not_inherited().map(|()| pipeline)
 }
 
@@ -37,7 +37,7 @@ unsafe fn pipeline_of<'a>(handle: *const pipeline_t) -> Result<&'a Pipeline> {
 /// `handle` is null, or a stage whose pipeline outlives the result.
 unsafe fn stage_of<'a>(handle: *const pipeline_stage_t) -> Result<&'a Stage> {
     // SAFETY: the caller's promise.
-    let stage = unsafe { handle.cast::<Stage>().as_ref() }.ok_or(Error::Null("stage"))?;
+    let stage = unsafe { handle.cast::<Stage>().as_ref() }.ok_or(Cause::Null("stage"))?;
     stage.pipeline().check_not_inherited().map(|()| stage)
 }
 
@@ -45,7 +45,7 @@ unsafe fn stage_of<'a>(handle: *const pipeline_stage_t) -> Result<&'a Stage> {
 /// `handle` is null, or a step whose callback is running.
 unsafe fn step_of<'a>(handle: *const pipeline_step_t) -> Result<&'a Step<'a>> {
     // SAFETY: the caller's promise.
-    unsafe { handle.cast::<Step<'_>>().as_ref() }.ok_or(Error::Null("step"))
+    unsafe { handle.cast::<Step<'_>>().as_ref() }.ok_or_else(|| Cause::Null("step").into())
 }
 
 fn handle_of(stage: &Stage) -> *const pipeline_stage_t {

@@ -8,7 +8,7 @@ use super::provider::{
     PROVIDER_FLAG_ZEROED, check_flags, create, min_alignment, provider_t, share,
 };
 use super::result::pool_result_t;
-use pool_error::{Error, NativeError, Operation, Result, check_alignment};
+use pool_error::{Cause, NativeError, Operation, Result, check_alignment};
 use pool_provider::Traits;
 use std::ffi::{c_char, c_void};
 
@@ -178,7 +178,7 @@ pub unsafe extern "C" fn provider_set_fatal_error(
     Scene::new("provider_set_fatal_error").run(|_| {
         let provider = share(provider, "provider")?;
         if provider.is_default() {
-            return Err(Error::Invalid("the default provider is the library's own"));
+            return Err(Cause::Invalid("the default provider is the library's own").into());
         }
         // SAFETY: the header's conventions.
         let native =
@@ -194,14 +194,15 @@ fn traits_of(ops: &provider_ops_t) -> Result<Traits> {
         | PROVIDER_FLAG_SHARED
         | PROVIDER_FLAG_CHUNK_PER_BLOCK;
     check_flags(ops.flags, known)?;
-    ops.alloc.ok_or(Error::Null("ops->alloc"))?;
-    ops.free.ok_or(Error::Null("ops->free"))?;
+    ops.alloc.ok_or(Cause::Null("ops->alloc"))?;
+    ops.free.ok_or(Cause::Null("ops->free"))?;
     let given =
         [ops.record_event.is_some(), ops.query_event.is_some(), ops.destroy_event.is_some()];
     if given != [given[0]; 3] {
-        return Err(Error::Invalid(
+        return Err(Cause::Invalid(
             "record_event, query_event and destroy_event go together; give all three or none",
-        ));
+        )
+        .into());
     }
     let plain = Traits::plain();
     let granularity = check_alignment(
@@ -211,11 +212,12 @@ fn traits_of(ops: &provider_ops_t) -> Result<Traits> {
     let max_chunk_size =
         cast::nonzero(ops.max_chunk_size).unwrap_or(usize::MAX).min(plain.max_chunk_size);
     if max_chunk_size < granularity {
-        return Err(Error::InvalidField {
+        return Err(Cause::InvalidField {
             field: "max_chunk_size",
             value: max_chunk_size,
             rule: "must be at least the granularity",
-        });
+        }
+        .into());
     }
     Ok(Traits {
         granularity,

@@ -10,7 +10,7 @@ use super::result::{
     POOL_ERROR_OUT_OF_MEMORY, POOL_ERROR_PROVIDER_SPECIFIC, POOL_SUCCESS, pool_result_t,
 };
 use pool_engine::Lender;
-use pool_error::{Error, Operation};
+use pool_error::{Cause, Operation};
 use pool_provider::Faulty;
 use pool_provider::chain::{Chain, MAX_LINKS};
 use pool_provider::registry::Share;
@@ -42,11 +42,12 @@ pub unsafe extern "C" fn provider_create_fallback(
 ) -> pool_result_t {
     Scene::new("provider_create_fallback").run(|_| {
         if !(1..=MAX_LINKS).contains(&count) {
-            return Err(Error::InvalidField {
+            return Err(Cause::InvalidField {
                 field: "count",
                 value: count,
                 rule: "must be from 1 to 8",
-            });
+            }
+            .into());
         }
         // SAFETY: the header's conventions.
         let (handles, options, out) = unsafe {
@@ -155,7 +156,7 @@ pub unsafe extern "C" fn provider_create_faulty(
             result @ (POOL_ERROR_OUT_OF_MEMORY
             | POOL_ERROR_PROVIDER_SPECIFIC
             | PROVIDER_ERROR_FATAL) => result,
-            _ => return Err(Error::Invalid("result must be one that a provider can return")),
+            _ => return Err(Cause::Invalid("result must be one that a provider can return").into()),
         };
         let first = options.fail_at.max(1);
         let faulty = Faulty {
@@ -181,6 +182,6 @@ pub unsafe extern "C" fn provider_get_faulty_calls(
         let calls = share(provider, "provider")?.source().counted_calls();
         // SAFETY: the header's conventions.
         unsafe { Output::new(count, "count") }?
-            .set(calls.ok_or(Error::Invalid("the provider is not from provider_create_faulty"))?)
+            .set(calls.ok_or(Cause::Invalid("the provider is not from provider_create_faulty"))?)
     })
 }

@@ -8,7 +8,7 @@ use super::provider::{
 };
 use super::result::pool_result_t;
 use pool_base::sys::file::Fd;
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::Outcome;
 use pool_provider::file::{File, Options};
 use std::ffi::{c_char, c_int};
@@ -50,9 +50,10 @@ unsafe fn create_with(
     check_flags(options.flags, PROVIDER_FLAG_OVERWRITE | PROVIDER_FLAG_SHARED | extra_flags)?;
     let has = |flags| options.flags & flags != 0;
     if has(PROVIDER_FLAG_PRIVATE) && has(PROVIDER_FLAG_SHARED | PROVIDER_FLAG_SYNC) {
-        return Err(Error::Invalid(
+        return Err(Cause::Invalid(
             "PROVIDER_FLAG_PRIVATE goes with neither PROVIDER_FLAG_SHARED nor PROVIDER_FLAG_SYNC",
-        ));
+        )
+        .into());
     }
     let file = open(Options {
         size: cast::nonzero(options.size),
@@ -79,7 +80,7 @@ pub unsafe extern "C" fn provider_create_file(
 ) -> pool_result_t {
     // SAFETY: the header's conventions.
     Scene::new("provider_create_file").run(|_| unsafe {
-        let path = cast::c_string(path).ok_or(Error::Null("path"))?;
+        let path = cast::c_string(path).ok_or(Cause::Null("path"))?;
         create_with(options, out, true, |options| File::at_path(path, options))
     })
 }

@@ -9,7 +9,7 @@ use super::provider::{
 use super::result::pool_result_t;
 use pool_base::Range;
 use pool_engine::lookup;
-use pool_error::Error;
+use pool_error::Cause;
 use pool_provider::{Fixed, Traits};
 use std::ffi::{c_char, c_void};
 
@@ -49,7 +49,7 @@ pub unsafe extern "C" fn provider_create_fixed(
         start
             .0
             .checked_add(size)
-            .ok_or(Error::Invalid("the buffer runs past the end of the address space"))?;
+            .ok_or(Cause::Invalid("the buffer runs past the end of the address space"))?;
         let traits = Traits {
             min_alignment: min_alignment(options.min_alignment)?,
             host_accessible: options.flags & PROVIDER_FLAG_NO_HOST_ACCESS == 0,
@@ -57,7 +57,7 @@ pub unsafe extern "C" fn provider_create_fixed(
             ..Traits::plain()
         };
         let fixed = Fixed::new(Range { start, len: size }, traits, lookup::provider_at(start))
-            .ok_or(Error::Invalid("the buffer is too small for one aligned block"))?;
+            .ok_or(Cause::Invalid("the buffer is too small for one aligned block"))?;
         // SAFETY: the header's conventions.
         create(unsafe { cast::text(options.name, b"fixed") }, Ok(fixed), out)
     })

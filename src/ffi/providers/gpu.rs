@@ -7,7 +7,7 @@ use super::provider::{
 };
 use super::result::pool_result_t;
 use pool_base::Address;
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::GpuMemory;
 use pool_provider::cuda::{self, Cuda};
 use pool_provider::level_zero::{self, LevelZero};
@@ -71,11 +71,12 @@ fn memory_of(value: u32) -> Result<GpuMemory> {
         PROVIDER_GPU_DEVICE => Ok(GpuMemory::Device),
         PROVIDER_GPU_HOST => Ok(GpuMemory::Host),
         PROVIDER_GPU_MANAGED => Ok(GpuMemory::Managed),
-        _ => Err(Error::InvalidField {
+        _ => Err(Cause::InvalidField {
             field: "memory",
             value: value as usize,
             rule: "must be a PROVIDER_GPU_ value",
-        }),
+        }
+        .into()),
     }
 }
 
@@ -92,7 +93,7 @@ pub unsafe extern "C" fn provider_create_cuda(
         let (options, out) = unsafe { (cast::read_versioned(options)?, Output::new(out, "out")?) };
         check_flags(options.flags, PROVIDER_FLAG_NO_VIRTUAL_MEMORY | PROVIDER_FLAG_PEER_ACCESS)?;
         if options.device != 0 && !options.context.is_null() {
-            return Err(Error::Invalid("give a device or a context, but not both"));
+            return Err(Cause::Invalid("give a device or a context, but not both").into());
         }
         // SAFETY: the header's conventions.
         let (name, library) =

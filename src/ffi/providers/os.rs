@@ -7,7 +7,7 @@ use super::provider::{
 };
 use super::result::pool_result_t;
 use pool_base::sys::numa::Policy;
-use pool_error::{Error, Result, check_alignment};
+use pool_error::{Cause, Result, check_alignment};
 use pool_provider::os::{self, Os, Pages};
 use std::ffi::c_char;
 
@@ -103,7 +103,7 @@ fn policy_of(value: u32, nodes: &[u32]) -> Result<Option<Policy>> {
         (PROVIDER_NUMA_BIND | PROVIDER_NUMA_PREFERRED, true) => "that policy needs numa_nodes",
         _ => "must be a PROVIDER_NUMA_ value",
     };
-    Err(Error::InvalidField { field: "numa_policy", value: value as usize, rule })
+    Err(Cause::InvalidField { field: "numa_policy", value: value as usize, rule }.into())
 }
 
 fn pages_of(options: &provider_os_options_t) -> Result<Pages> {
@@ -117,5 +117,6 @@ fn pages_of(options: &provider_os_options_t) -> Result<Pages> {
         (..PROVIDER_HUGE_PAGES_HUGETLB, _) => "huge_page_size needs PROVIDER_HUGE_PAGES_HUGETLB",
         _ => "must be a PROVIDER_HUGE_PAGES_ value",
     };
-    Err(Error::InvalidField { field: "huge_pages", value: options.huge_pages as usize, rule })
+    Err(Cause::InvalidField { field: "huge_pages", value: options.huge_pages as usize, rule }
+        .into())
 }

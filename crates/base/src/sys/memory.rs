@@ -125,6 +125,17 @@ pub unsafe fn unmap(address: usize, len: usize) -> Result {
     seam::command(c"munmap", &[address, len], || unsafe { mman::munmap(pointer(address)?, len) })
 }
 
+/// Makes any access to a range fault.
+///
+/// # Safety
+/// The library mapped the range, and nothing uses it.
+pub unsafe fn forbid(address: usize, len: usize) -> Result {
+    // SAFETY: the caller's promise.
+    seam::command(c"mprotect", &[address, len], || unsafe {
+        mman::mprotect(pointer(address)?, len, ProtFlags::PROT_NONE)
+    })
+}
+
 /// Lengthens a private mapping, moving its pages if it must. Returns their address.
 ///
 /// # Safety

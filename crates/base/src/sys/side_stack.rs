@@ -1,26 +1,14 @@
-//! A stack for work that takes more than a small thread or coroutine has.
+//! A stack for reading symbols, which takes more than a small thread or coroutine has.
 //!
 //! `swapcontext` would do, but AddressSanitizer prints a warning at its first use.
 
 use super::checkers::{Request, ask_valgrind};
-use super::{clock, memory, process, tls};
-use nix::errno::Errno;
+use super::{memory, process, tls};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 pub const SIZE: usize = 2 << 20;
-/// Growing a pool takes 13 KiB, and 12 more for each pool that it is within.
-const ENOUGH: usize = 48 << 10;
-const ROOMY: usize = 1;
-const CRAMPED: usize = 2;
-
-/// Naps, about a second in all, to wait for a stack when none can be mapped. Its user may be blocked.
-const PATIENCE: usize = 10_000;
-
-/// For small threads, which need one at every slow call, and when there are no addresses left.
-static mut KEPT: [u128; SIZE / size_of::<u128>()] = [0; _];
-static IS_KEPT_IN_USE: AtomicBool = AtomicBool::new(false);
+/// Whole pages on any machine.
+const GUARD: usize = 64 << 10;
 
 /// Runs `work` on a stack of its own, or returns `None` if there is no memory for one.
 pub fn run<T>(work: &mut dyn FnMut() -> T) -> Option<T> {
@@ -31,63 +19,15 @@ pub fn run<T>(work: &mut dyn FnMut() -> T) -> Option<T> {
     })
 }
 
-/// Whether this thread may have too little stack for a call. Once it is known not to, one load.
-#[inline(always)]
-pub fn may_be_cramped() -> bool {
-    tls::STACK_ROOM.get() != ROOMY
-}
-
-/// Runs `work` on a side stack if this thread's is small and there is memory for one. Signals
-/// stay as they are, since it may wait or call the host.
-#[cold]
-#[inline(never)]
-pub fn run_with_room<T>(work: &mut dyn FnMut() -> T) -> T {
-    if tls::STACK_ROOM.get() == 0 {
-        tls::STACK_ROOM.set(if is_guard_near() { CRAMPED } else { ROOMY });
-    }
-    if !may_be_cramped() || tls::ON_SIDE_STACK.is_raised() {
-        return work();
-    }
-    for _ in 0..PATIENCE {
-        if !IS_KEPT_IN_USE.swap(true, Acquire) {
-            // SAFETY: the flag makes it this call's alone.
-            let outcome = unsafe { run_on((&raw mut KEPT).expose_provenance(), work) };
-            IS_KEPT_IN_USE.store(false, Release);
-            return outcome.unwrap_or_else(|panic| resume_unwind(panic));
-        }
-        if let Some(done) = run_on_new(work) {
-            return done;
-        }
-        clock::nap();
-    }
-    work()
-}
-
 fn run_on_new<T>(work: &mut dyn FnMut() -> T) -> Option<T> {
-    let bottom = memory::map(SIZE).ok()?;
-    // SAFETY: the mapping is this call's alone.
-    let outcome = unsafe { run_on(bottom, work) };
-    // SAFETY: mapped above, and the work has returned.
-    let _ = unsafe { memory::unmap(bottom, SIZE) };
-    Some(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
-}
-
-/// `pthread_getattr_np` would know, but it calls malloc under a lock, and malloc may be a pool.
-fn is_guard_near() -> bool {
-    let (page, errno) = (memory::page_size(), Errno::last_raw());
-    let top = (&raw const page).addr() & !(page - 1);
-    let is_refused = |start: usize, len: usize| {
-        // SAFETY: it changes no byte.
-        unsafe { libc::madvise(start as *mut _, len, libc::MADV_POPULATE_READ) != 0 }
+    let guard = memory::map(GUARD + SIZE).ok()?;
+    // SAFETY: the mapping is this call's alone, and is unmapped only once the work has returned.
+    let outcome = unsafe {
+        let outcome = memory::forbid(guard, GUARD).map(|()| run_on(guard + GUARD, work));
+        let _ = memory::unmap(guard, GUARD + SIZE);
+        outcome
     };
-    let len = ENOUGH.next_multiple_of(page);
-    // The main stack grows. Any other is below its thread's descriptor, even after a fork.
-    // SAFETY: it has no conditions.
-    let is_main = top > unsafe { libc::pthread_self() } as usize;
-    // Before Linux 5.14, any range is refused.
-    let is_near = !is_main && is_refused(top - len, len) && !is_refused(top, page);
-    Errno::set_raw(errno);
-    is_near
+    Some(outcome.ok()?.unwrap_or_else(|panic| resume_unwind(panic)))
 }
 
 /// # Safety
@@ -143,4 +83,34 @@ unsafe extern "C" fn call_on(
         "ret",
         ".cfi_endproc",
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The start and permissions of the mapping that holds `address`.
+    fn mapping_of(address: usize) -> Option<(usize, String)> {
+        std::fs::read_to_string("/proc/self/maps").unwrap().lines().find_map(|line| {
+            let mut fields = line.split(['-', ' ']);
+            let mut bound = || usize::from_str_radix(fields.next().unwrap(), 16).unwrap();
+            let range = bound()..bound();
+            let permissions = line.split(' ').nth(1)?.to_owned();
+            range.contains(&address).then_some((range.start, permissions))
+        })
+    }
+
+    #[test]
+    fn it_ends_in_a_guard() {
+        let mut check = || {
+            let local = 0u8;
+            let here = (&raw const local).addr();
+            let (bottom, _) = mapping_of(here).unwrap();
+            assert!((SIZE - GUARD..SIZE).contains(&(here - bottom)));
+            for below in [1, GUARD] {
+                assert_eq!(mapping_of(bottom - below).unwrap().1, "---p");
+            }
+        };
+        run(&mut check).unwrap();
+    }
 }

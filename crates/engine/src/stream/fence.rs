@@ -4,7 +4,7 @@ use super::lane::{Fence, Lane};
 use crate::Pool;
 use crate::room::Locked;
 use pool_base::{List, ListLinks, Ref};
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::{Device, Stream};
 use std::cell::Cell;
 
@@ -32,7 +32,7 @@ impl Pool {
         let fenced = match is_same {
             Ok(true) => self.fence(lane, device, Some(stream)),
             Ok(false) if is_covered => self.fence(lane, device, None),
-            Ok(false) => Err(Error::Untracked),
+            Ok(false) => Err(Cause::Untracked.into()),
             Err(error) => Err(error),
         };
         let arena = self.arena.lock();

@@ -148,6 +148,6 @@ impl Pool {
 
     #[inline]
     fn device(&self) -> Result<Device<'_>> {
-        self.provider.device().ok_or(Device::MISSING)
+        Ok(self.provider.device().ok_or(Device::MISSING)?)
     }
 }

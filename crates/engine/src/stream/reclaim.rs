@@ -5,7 +5,7 @@ use super::pending::Released;
 use crate::{Pool, front};
 use pool_base::Ref;
 use pool_base::sys::clock;
-use pool_error::{Error, Result};
+use pool_error::{Cause, Result};
 use pool_provider::{Device, StreamId};
 
 /// Memory may come back in ways that a waiter does not see, so it tries again this often.
@@ -97,7 +97,7 @@ impl Pool {
         let arena = self.arena.lock();
         let is_left =
             |lane: Ref<Lane>| lane.oldest().is_some_and(|oldest| oldest <= horizon.ticket);
-        if arena.lanes.iter().any(is_left) { Err(Error::Untracked) } else { Ok(()) }
+        if arena.lanes.iter().any(is_left) { Err(Cause::Untracked.into()) } else { Ok(()) }
     }
 
     /// For a reset, which frees live blocks whoever may be using them.
@@ -114,13 +114,14 @@ impl Pool {
         self.visit_lanes(|lane, device| {
             for fences in &lane.fences {
                 while self.end_oldest(lane, fences, device, |fence| {
-                    result = result.and(device.wait(fence.event));
+                    let waited = device.wait(fence.event);
+                    result = std::mem::replace(&mut result, Ok(())).and(waited);
                     Ok(true)
                 })? {}
             }
             let _arena = self.arena.lock();
             if lane.has_unfenced() && !device.is_dead() {
-                result = result.and(Err(Error::Untracked));
+                result = std::mem::replace(&mut result, Ok(())).and(Err(Cause::Untracked.into()));
             }
             Ok(())
         })?;

@@ -16,7 +16,7 @@ use super::room::Request;
 use notes::{Note, Witness};
 use pool_base::sys::checkers::{self, Checker, ask_valgrind};
 use pool_base::{Address, MIB, Range};
-use pool_error::{Error, History, Result, Site};
+use pool_error::{Cause, Error, History, Result, Site};
 use pool_provider::{MAX_SIZE, Traits};
 
 /// What is asked for after each block, and the most of its extent's spare end that is guarded.
@@ -52,7 +52,7 @@ impl Arena {
     }
 
     pub(super) fn take_finding(&mut self) -> Result<()> {
-        self.notes.unreported.take().map_or(Ok(()), |finding| Err(Error::Finding(finding)))
+        self.notes.unreported.take().map_or(Ok(()), |finding| Err(Error::from(finding)))
     }
 }
 
@@ -155,14 +155,14 @@ impl Pool {
     pub(super) fn reallocate_watched(&self, address: Address, size: usize) -> Result<Address> {
         let old = Range { start: address, len: self.usable_size(address)? };
         if size > MAX_SIZE {
-            return Err(Error::ImpossibleSize);
+            return Err(Cause::ImpossibleSize.into());
         }
         if !self.provider.traits.host_accessible && self.resize_in_place(address, size).is_some() {
             return Ok(address);
         }
         let moved = match size <= old.len {
             // Shrinking never fails, so it is no reason to call the pressure callback.
-            true => self.allocate_quietly(size).ok_or(Error::ImpossibleSize),
+            true => self.allocate_quietly(size).ok_or_else(|| Cause::ImpossibleSize.into()),
             false => self.check_can_move().and_then(|()| Ok(self.allocate(size, 1)?.start)),
         };
         moved
@@ -198,9 +198,9 @@ impl Pool {
     pub fn verify(&self) -> Result<()> {
         self.pass_gate()?;
         if !self.is_debug() {
-            return Err(Error::NotSupported(
+            return Err(Cause::NotSupported(
                 "the pool is not in debug mode; create it with POOL_FLAG_DEBUG, or set POOL_DEBUG=1",
-            ));
+            ).into());
         }
         let mut arena = self.arena.lock();
         for note in arena.notes.by_address.iter() {
@@ -221,7 +221,7 @@ impl Pool {
         if is_last && self.witness() == Witness::Checker(Checker::Memcheck) {
             ask_valgrind(checkers::Request::DestroyPool, [self.identity.handle.0, 0, 0]);
         }
-        arena.take_finding().and(leak.map_or(Ok(()), |leak| Err(Error::Finding(leak))))
+        arena.take_finding().and(leak.map_or(Ok(()), |leak| Err(Error::from(leak))))
     }
 
     /// What is remembered of the block that `address` starts or, failing that, is in.

@@ -109,12 +109,14 @@ pub fn announce(pool: Option<Identity>, error: &Error) {
 }
 
 /// The same for any other job that is done on the side.
+#[cold]
+#[inline(never)]
 pub fn announce_as(job: &'static str, pool: Option<Identity>, error: &Error) {
     let failure = &Failure {
         call: Call::named(job),
         pool,
         stage: None,
-        error: *error,
+        error: error.to_detail(),
         usage: None,
         history: History::default(),
     };

@@ -32,11 +32,9 @@ pub const ON_SIDE_STACK: Word<12> = Word;
 pub const SYMBOLS_RESERVE: Word<13> = Word;
 /// Whether the host's code is running inside a call to the library.
 pub const IN_CALLBACK: Word<14> = Word;
-/// Whether this thread's stack is small, or 0 until its first slow call.
-pub const STACK_ROOM: Word<15> = Word;
 #[cfg(feature = "test-hooks")]
-pub const PANIC_COUNTDOWN: Word<16> = Word;
-const WORDS: usize = 17;
+pub const PANIC_COUNTDOWN: Word<15> = Word;
+const WORDS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Word<const INDEX: usize>;
