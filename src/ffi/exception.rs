@@ -46,22 +46,33 @@ pub type exception_handler_t =
 
 const UNRECORDED: &CStr = c"A call failed, and there was no memory to record why.";
 
-fn info_of(failure: Option<&Failure>) -> exception_info_t {
-    let mut what = [0; 1024];
-    let _ = failure.map(|failure| write!(Cursor::new(&mut what), "{failure}"));
-    let fault = failure.and_then(|failure| failure.error.fault());
-    exception_info_t {
-        struct_size: size_of::<exception_info_t>(),
-        code: failure.map_or(POOL_SUCCESS, |failure| failure.error.code() as pool_result_t),
-        native_code: failure.map_or(0, |failure| failure.error.native_code()),
-        pool: failure
-            .and_then(|failure| failure.pool)
-            .map_or(null_mut(), |pool| pool.handle.pointer()),
-        provider: fault.map_or(null_mut(), |fault| fault.provider.handle.pointer()),
-        what: what.map(|byte| byte as c_char),
-        stage: failure
-            .and_then(|failure| failure.stage)
-            .map_or(usize::MAX, |stage| stage.index as usize),
+/// Filled in place, since a copy would take a tenth of a small thread's stack.
+///
+/// cbindgen:ignore
+impl exception_info_t {
+    const NONE: Self = Self {
+        struct_size: size_of::<Self>(),
+        code: POOL_SUCCESS,
+        native_code: 0,
+        pool: null_mut(),
+        provider: null_mut(),
+        what: [0; _],
+        stage: usize::MAX,
+    };
+
+    fn what(&mut self) -> Cursor<'_> {
+        // SAFETY: a `c_char` is a byte.
+        Cursor::new(unsafe { &mut *(&raw mut self.what as *mut [u8; 1024]) })
+    }
+
+    fn describe(&mut self, failure: &Failure) {
+        let Failure { error, pool, stage, .. } = failure;
+        self.code = error.code() as pool_result_t;
+        self.native_code = error.native_code();
+        self.pool = pool.as_ref().map_or(null_mut(), |pool| pool.handle.pointer());
+        self.provider = error.fault().map_or(null_mut(), |fault| fault.provider.handle.pointer());
+        self.stage = stage.as_ref().map_or(usize::MAX, |stage| stage.index as usize);
+        let _ = write!(self.what(), "{failure}");
     }
 }
 
@@ -133,14 +144,12 @@ pub unsafe extern "C" fn exception_get_info(info: *mut exception_info_t) -> pool
     Scene::new("exception_get_info").run(|_| {
         // SAFETY: the header's conventions.
         let output = unsafe { VersionedOutput::new(info, "info") }?;
-        let mut info =
-            with_record(|record| info_of(record.failure())).unwrap_or_else(|| info_of(None));
+        let mut info = exception_info_t::NONE;
         if let Some(code) = unrecorded_code() {
-            info = exception_info_t { code, ..info_of(None) };
-            info.what
-                .iter_mut()
-                .zip(UNRECORDED.to_bytes())
-                .for_each(|(to, &byte)| *to = byte as c_char);
+            info.code = code;
+            let _ = info.what().push(UNRECORDED.to_bytes());
+        } else {
+            with_record(|record| record.failure().map(|failure| info.describe(failure)));
         }
         output.set(&info)
     })
@@ -152,12 +161,14 @@ pub unsafe extern "C" fn exception_get_info(info: *mut exception_info_t) -> pool
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn exception_set_handler(handler: exception_handler_t, user: *mut c_void) {
     fn call([handler, user]: [usize; 2], failure: &Failure) {
+        let mut info = exception_info_t::NONE;
+        info.describe(failure);
         // SAFETY: the two arguments of `exception_set_handler`, as it stored them.
         unsafe {
             let handler: exception_handler_t =
                 std::mem::transmute(Address(handler).pointer::<()>());
             if let Some(handler) = handler {
-                handler(Address(user).pointer(), &info_of(Some(failure)));
+                handler(Address(user).pointer(), &info);
             }
         }
     }

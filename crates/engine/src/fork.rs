@@ -8,7 +8,7 @@ use super::atlas::ATLAS;
 use super::chunk::Chunk;
 use pool_base::sys::lock::RawLock;
 use pool_base::sys::{process, tls};
-use pool_base::{Range, Ref, library_heap};
+use pool_base::{Range, Ref, library_heap, records};
 use pool_error::thread::{self, report};
 use pool_error::{Site, symbols};
 use pool_provider::registry;
@@ -19,7 +19,7 @@ pub fn install_handlers() {
 }
 
 /// The locks that guard the lists of other locks, and those below them all.
-fn global_locks() -> [&'static RawLock; 7] {
+fn global_locks() -> [&'static RawLock; 8] {
     [
         symbols::raw_lock(),
         ATLAS.raw(),
@@ -28,6 +28,7 @@ fn global_locks() -> [&'static RawLock; 7] {
         Site::raw_lock(),
         library_heap::raw_lock(),
         report::raw_lock(),
+        records::library_heap::raw_lock(),
     ]
 }
 
@@ -49,14 +50,14 @@ unsafe fn each_pool_lock(visit: impl Fn(&RawLock)) {
 }
 
 pub extern "C" fn before() {
-    let [symbols, atlas, threads, providers, sites, heap, handler] = global_locks();
+    let [symbols, atlas, threads, providers, sites, heap, handler, records] = global_locks();
     // SAFETY: each list's lock is taken before the list is walked.
     unsafe {
         [symbols, atlas, threads].into_iter().for_each(RawLock::acquire);
         each_pool_lock(RawLock::acquire);
         providers.acquire();
         registry::each_source_lock(RawLock::acquire);
-        [sites, heap, handler].into_iter().for_each(RawLock::acquire);
+        [sites, heap, handler, records].into_iter().for_each(RawLock::acquire);
     }
 }
 

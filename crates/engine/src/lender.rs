@@ -40,6 +40,7 @@ impl Lender {
         taken_back.map_err(|error| self.blame_parent(error))
     }
 
+    #[inline(never)]
     fn blame_parent(&self, error: Error) -> NativeError {
         NativeError {
             code: error.native_code(),
@@ -110,11 +111,7 @@ impl Source for Lender {
         }
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
-        self.allocate_between(Bid::exactly(len, alignment))
-    }
-
-    fn allocate_between(&self, bid: Bid) -> Outcome<Grant> {
+    fn allocate(&self, bid: Bid) -> Outcome<Grant> {
         let lent = self.start_loan().and_then(|parent| {
             parent.lend(bid).inspect_err(|_| _ = parent.loans.fetch_sub(1, Release))
         });

@@ -21,15 +21,21 @@ impl NativeError {
     pub const MAX_MESSAGE: usize = 319;
 
     /// A failure with no code from below.
+    #[cold]
+    #[inline(never)]
     pub fn new(result: Code, message: impl fmt::Display) -> Self {
         Self { result, code: 0, message: Text::format(message), names_code: true, is_fatal: false }
     }
 
     /// A failure in the host's words.
+    #[cold]
+    #[inline(never)]
     pub fn foreign(result: Code, code: i32, message: &[u8]) -> Self {
         Self { result, code, message: Text::new(message), names_code: false, is_fatal: false }
     }
 
+    #[cold]
+    #[inline(never)]
     pub fn with_errno(cause: impl fmt::Display, errno: Errno) -> Self {
         let result =
             if Code::is_exhaustion(errno) { Code::OutOfMemory } else { Code::ProviderSpecific };
@@ -67,6 +73,8 @@ impl NativeError {
 }
 
 impl From<SystemError> for NativeError {
+    #[cold]
+    #[inline(never)]
     fn from(SystemError { call, errno }: SystemError) -> Self {
         Self::with_errno(call.to_bytes().escape_ascii(), errno)
             .hint_if(Errno::EMFILE, "raise ulimit -n")

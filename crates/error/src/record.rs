@@ -1,6 +1,7 @@
 //! What one thread remembers of its failures.
 
 use super::{Code, Failure, Identity, NativeError, Trace};
+use pool_base::records::{Owned, library_heap};
 use pool_base::sys::memory;
 use pool_base::{Address, Cursor, KIB, Text};
 use std::ffi::c_char;
@@ -8,7 +9,7 @@ use std::fmt::Write;
 
 const FULL_TEXT_SIZE: usize = 64 * KIB;
 
-#[derive(Clone)]
+/// Nearly a page, so it is changed and copied in place, and never passes through the stack.
 pub struct Record {
     failure: Option<Failure>,
     pub trace: Trace,
@@ -37,11 +38,24 @@ impl Record {
     }
 
     pub fn clear(&mut self) {
-        *self = Self {
-            full_text: self.full_text,
-            changes: self.changes.wrapping_add(1),
-            ..Self::new()
-        };
+        self.failure = None;
+        self.trace = Trace::EMPTY;
+        self.note_change();
+        self.allocations.clear();
+        self.faults.clear();
+    }
+
+    fn note_change(&mut self) {
+        self.changes = self.changes.wrapping_add(1);
+        self.what.set("");
+        self.has_full_text = false;
+    }
+
+    /// A copy for [`Record::restore`], or `None` if there is no memory for one.
+    pub fn save(&self) -> Option<Owned<Self>> {
+        let room = library_heap::reserve::<Self>().ok()?;
+        // SAFETY: it is plain data, and the room is new.
+        Some(unsafe { room.write_with(|copy| copy.copy_from_nonoverlapping(self, 1)) })
     }
 
     /// Goes back to what an earlier copy of this record says.
@@ -51,7 +65,8 @@ impl Record {
             return;
         }
         let full_text = self.full_text;
-        self.clone_from(earlier);
+        // SAFETY: it is plain data, and the two references cannot overlap.
+        unsafe { std::ptr::copy_nonoverlapping(earlier, self, 1) };
         (self.has_full_text, self.full_text) = (false, full_text);
         if earlier.has_full_text {
             // The caller may still be borrowing it.
@@ -61,9 +76,7 @@ impl Record {
 
     pub fn store(&mut self, failure: &Failure, was_allocating: bool) {
         self.failure = Some(*failure);
-        self.changes = self.changes.wrapping_add(1);
-        self.what.set("");
-        self.has_full_text = false;
+        self.note_change();
         if was_allocating && let Some(pool) = &failure.pool {
             self.allocations.note(pool.serial, failure.error.code());
         }
@@ -118,7 +131,6 @@ impl Record {
 }
 
 /// The latest value for each of the `N` objects that were noted last.
-#[derive(Clone)]
 struct Recent<T, const N: usize> {
     entries: [Option<Entry<T>>; N],
     clock: u64,
@@ -134,6 +146,10 @@ struct Entry<T> {
 impl<T: Copy, const N: usize> Recent<T, N> {
     const fn new() -> Self {
         Self { entries: [None; N], clock: 0 }
+    }
+
+    fn clear(&mut self) {
+        self.entries.iter_mut().for_each(|entry| *entry = None);
     }
 
     fn note(&mut self, serial: u64, value: T) {

@@ -43,19 +43,19 @@ pub fn is_from_reserve(block: Address) -> bool {
 
 /// A function, or one that is inlined in it.
 #[derive(Clone, Copy)]
-pub struct Frame {
+pub struct Frame<'a> {
     /// The address, if nothing names it.
-    pub function: Text<1024>,
+    pub function: &'a [u8],
     /// A source file or, if `line` is 0, a module and an offset in it. May be empty.
-    pub place: Text<512>,
+    pub place: &'a [u8],
     pub line: u32,
 }
 
-impl fmt::Display for Frame {
+impl fmt::Display for Frame<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { function, place, line } = self;
+        let (function, place, line) = (Escaped(self.function), Escaped(self.place), self.line);
         match line {
-            0 if place.is_empty() => function.fmt(f),
+            0 if self.place.is_empty() => function.fmt(f),
             0 => write!(f, "{function} in {place}"),
             _ => write!(f, "{function} at {place}:{line}"),
         }
@@ -78,7 +78,7 @@ impl Resolver {
     /// Gives `visit` the frames at a return address, innermost first, with no lock held.
     pub fn frames<T>(self, address: usize, visit: &mut dyn FnMut(&[Frame]) -> T) -> T {
         let resolved = self.has_room.then(|| resolve(address, visit)).flatten();
-        resolved.unwrap_or_else(|| visit(&[unnamed(address)]))
+        resolved.unwrap_or_else(|| visit_unnamed(address, visit))
     }
 }
 
@@ -94,21 +94,27 @@ fn has_room_to_resolve() -> bool {
 /// A function of its own, since its frames would not fit on a small stack.
 #[inline(never)]
 fn resolve<T>(address: usize, visit: &mut dyn FnMut(&[Frame]) -> T) -> Option<T> {
-    let (mut frames, mut count) = ([unnamed(address); MAX_INLINED], 0);
+    let (mut found, mut count) =
+        ([(Text::<1024>::EMPTY, place_in_module(address), 0); MAX_INLINED], 0);
     let note = |symbol: &backtrace::Symbol| {
         let Some(name) = symbol.name() else { return };
         // The outermost is the one that matters most.
         count = count.min(MAX_INLINED - 1) + 1;
-        let frame = &mut frames[count - 1];
-        frame.function.set(format_args!("{name:#}"));
+        let (function, place, place_line) = &mut found[count - 1];
+        function.set(format_args!("{name:#}"));
         if let (Some(file), Some(line @ 1..)) = (symbol.filename(), symbol.lineno()) {
-            (frame.place, frame.line) = (Text::new(file.as_os_str().as_bytes()), line);
+            (*place, *place_line) = (Text::new(file.as_os_str().as_bytes()), line);
         }
     };
     // SAFETY: every use of the crate's symbol cache is under the lock.
     with_reserve(|| unsafe {
         backtrace::resolve_unsynchronized(std::ptr::without_provenance_mut(address), note)
     })?;
+    let frames = found.each_ref().map(|(function, place, line)| Frame {
+        function: function.bytes(),
+        place: place.bytes(),
+        line: *line,
+    });
     (count > 0).then(|| visit(&frames[..count]))
 }
 
@@ -127,10 +133,19 @@ fn with_reserve(work: impl FnOnce()) -> Option<()> {
     Some(())
 }
 
-fn unnamed(address: usize) -> Frame {
-    let place = process::with_module_of(address, |file, offset| {
-        Text::format(format_args!("{}+{offset:#x}", Escaped(file)))
+/// May be on the thread's own stack.
+#[inline(never)]
+fn visit_unnamed<T>(address: usize, visit: &mut dyn FnMut(&[Frame]) -> T) -> T {
+    let (function, place) =
+        (Text::<24>::format(format_args!("{address:#x}")), place_in_module(address));
+    visit(&[Frame { function: function.bytes(), place: place.bytes(), line: 0 }])
+}
+
+#[inline(always)]
+fn place_in_module(address: usize) -> Text<512> {
+    let mut place = Text::EMPTY;
+    process::with_module_of(address, |file, offset| {
+        place.set(format_args!("{}+{offset:#x}", Escaped(file)));
     });
-    let function = Text::format(format_args!("{address:#x}"));
-    Frame { function, place: place.unwrap_or(Text::EMPTY), line: 0 }
+    place
 }

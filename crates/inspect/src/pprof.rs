@@ -151,8 +151,7 @@ impl Profile<'_> {
     fn write_location(&mut self, address: u64, frames: &[Frame]) {
         let first = self.functions + 1;
         for frame in frames {
-            let [name, file] =
-                [frame.function.bytes(), frame.place.bytes()].map(|text| self.string(text));
+            let [name, file] = [frame.function, frame.place].map(|text| self.string(text));
             self.functions += 1;
             let function = [self.functions, name, name, file];
             self.message(field::FUNCTION, &|out| out.numbers(&function));

@@ -148,11 +148,7 @@ impl Source for Chain {
         self.traits
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
-        self.allocate_between(Bid::exactly(len, alignment))
-    }
-
-    fn allocate_between(&self, bid: Bid) -> Outcome<Grant> {
+    fn allocate(&self, bid: Bid) -> Outcome<Grant> {
         let count = self.links.iter().flatten().count();
         let mut report = NativeError::new(Code::OutOfMemory, "");
         for index in 0..count {

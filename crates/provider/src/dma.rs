@@ -4,7 +4,7 @@
 //! memfd silently parts it from the buffer.
 
 use super::os::{explain_mmap, unmap};
-use super::{Backing, Grant, Outcome, Purpose, Source, Traits};
+use super::{Backing, Bid, Grant, Outcome, Purpose, Source, Traits};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use pool_base::sys::dma::{self, Access, Edge, TrixMemory};
@@ -136,7 +136,7 @@ impl Source for Dma {
         }
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+    fn allocate(&self, Bid { wish: len, alignment, .. }: Bid) -> Outcome<Grant> {
         let buffer = self.new_buffer(len)?;
         let (error, buffer) = match Mapping::shared(*buffer, 0).map_aligned(len, alignment) {
             Ok(start) => {

@@ -56,6 +56,7 @@ macro_rules! functions {
 pub(super) use functions;
 
 /// Loads a driver and its table. `needed` says what to install.
+#[inline(never)]
 pub fn load<T>(
     name: &CStr,
     find_in: fn(Library) -> Result<T, &'static str>,

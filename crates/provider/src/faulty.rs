@@ -40,11 +40,7 @@ impl Source for Faulty {
         self.inner.traits
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
-        self.allocate_between(Bid::exactly(len, alignment))
-    }
-
-    fn allocate_between(&self, bid: Bid) -> Outcome<Grant> {
+    fn allocate(&self, bid: Bid) -> Outcome<Grant> {
         self.forward(Operation::Allocate, || self.inner.allocate_as_is(bid))
     }
 

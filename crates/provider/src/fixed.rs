@@ -2,7 +2,7 @@
 
 use super::registry::Share;
 use super::space::Space;
-use super::{Grant, Outcome, Source, Traits};
+use super::{Bid, Grant, Outcome, Source, Traits};
 use pool_base::Range;
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_error::Fault;
@@ -34,7 +34,7 @@ impl Source for Fixed {
         self.traits
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+    fn allocate(&self, Bid { wish: len, alignment, .. }: Bid) -> Outcome<Grant> {
         Ok(Grant { range: self.space.lock().take(len, alignment, "buffer")?, dirty: len })
     }
 

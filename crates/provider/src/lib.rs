@@ -157,62 +157,58 @@ impl Provider {
     }
 
     pub fn check_size(&self, len: usize) -> Result<()> {
-        let most = self.largest_allocation();
-        if len <= most {
-            return Ok(());
-        }
-        let cause = format_args!("it gives at most {} at a time", Bytes(most));
+        if len <= self.largest_allocation() { Ok(()) } else { Err(self.too_large(len)) }
+    }
+
+    /// This and the next keep their messages off the stack of a call that goes on to the source.
+    #[cold]
+    #[inline(never)]
+    fn too_large(&self, len: usize) -> Error {
+        let cause = format_args!("it gives at most {} at a time", Bytes(self.largest_allocation()));
         let native = match self.traits.capacity {
             Some(_) => NativeError::with_errno(cause, Errno::ENOMEM),
             None => NativeError::new(Code::OutOfMemory, cause),
         };
-        Err(self.fault(Operation::Allocate, len, native))
+        self.fault(Operation::Allocate, len, native)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn impossible_address(&self, len: usize, start: Address) -> Error {
+        let cause = format_args!("it reported success with the address {start}");
+        self.fault(Operation::Allocate, len, NativeError::new(Code::ProviderSpecific, cause))
     }
 
     /// Gets `wish` bytes or, from a source that backs off by itself, at least `least`.
     fn allocate_as_is(&self, bid: Bid) -> Result<Grant> {
-        let Bid { least, wish, alignment, .. } = bid;
         self.check_not_inherited()?;
         self.fatal_fault().map_or(Ok(()), Err)?;
-        self.check_size(wish)?;
-        let refuse = |native| {
-            self.fault(
-                Operation::Allocate,
-                if self.traits.backs_off { least } else { wish },
-                native,
-            )
-        };
-        let grant = self
-            .source()
-            .allocate_between(Bid { alignment: alignment.max(self.traits.granularity), ..bid })
-            .map_err(refuse)?;
+        self.check_size(bid.wish)?;
+        let wanted = if self.traits.backs_off { bid.least } else { bid.wish };
+        let bid = Bid { alignment: bid.alignment.max(self.traits.granularity), ..bid };
+        let grant = self.check(Operation::Allocate, wanted, &self.source().allocate(bid))?;
         let Range { start, len } = grant.range;
         if start == Address(0) || start.0.checked_add(len).is_none() {
-            let nonsense = format_args!("it reported success with the address {start}");
-            return Err(refuse(NativeError::new(Code::ProviderSpecific, nonsense)));
+            return Err(self.impossible_address(wanted, start));
         }
         Ok(grant)
     }
 
     pub fn free(&self, range: Range) -> Result<()> {
-        self.source().free(range).map_err(|native| self.fault(Operation::Free, range.len, native))
+        self.check(Operation::Free, range.len, &self.source().free(range))
     }
 
     /// Frees the range of a pool that is being destroyed, of which `touched` bytes may be resident.
     pub fn retire(&self, range: Range, touched: usize) -> Result<()> {
-        self.source()
-            .retire(range, touched)
-            .map_err(|native| self.fault(Operation::Free, range.len, native))
+        self.check(Operation::Free, range.len, &self.source().retire(range, touched))
     }
 
     pub fn commit(&self, range: Range) -> Result<()> {
-        self.source()
-            .commit(range)
-            .map_err(|native| self.fault(Operation::Commit, range.len, native))
+        self.check(Operation::Commit, range.len, &self.source().commit(range))
     }
 
     pub fn purge(&self, range: Range) -> Result<()> {
-        self.source().purge(range).map_err(|native| self.fault(Operation::Purge, range.len, native))
+        self.check(Operation::Purge, range.len, &self.source().purge(range))
     }
 
     pub fn can_copy(&self) -> bool {
@@ -228,10 +224,7 @@ impl Provider {
     #[inline]
     pub unsafe fn copy(&self, from: Range, to: Address) -> Result<()> {
         if !self.traits.host_accessible {
-            return self
-                .source()
-                .copy(from, to)
-                .map_err(|native| self.fault(Operation::Copy, from.len, native));
+            return self.check(Operation::Copy, from.len, &self.source().copy(from, to));
         }
         // SAFETY: the CPU can touch this memory, and the caller vouches for the ranges.
         unsafe { to.pointer::<u8>().copy_from_nonoverlapping(from.start.pointer(), from.len) };
@@ -243,9 +236,7 @@ impl Provider {
     /// # Safety
     /// That many bytes at `to` are this provider's, committed, and the caller's to use.
     pub unsafe fn upload(&self, from: &[u8], to: Address) -> Result<()> {
-        self.source()
-            .upload(from, to)
-            .map_err(|native| self.fault(Operation::Copy, from.len(), native))
+        self.check(Operation::Copy, from.len(), &self.source().upload(from, to))
     }
 
     /// How the CPU can get at an address of this provider's.
@@ -262,22 +253,36 @@ impl Provider {
     #[inline]
     pub unsafe fn fill(&self, range: Range, value: u8) -> Result<()> {
         if !self.traits.host_accessible {
-            return self
-                .source()
-                .fill(range, value)
-                .map_err(|native| self.fault(Operation::Fill, range.len, native));
+            return self.check(Operation::Fill, range.len, &self.source().fill(range, value));
         }
         // SAFETY: the CPU can touch this memory, and the caller vouches for the range.
         unsafe { range.start.pointer::<u8>().write_bytes(value, range.len) };
         Ok(())
     }
 
+    /// Borrows the outcome, so that the stack holds its message only once.
+    #[inline(always)]
+    fn check<T: Copy>(&self, operation: Operation, size: usize, outcome: &Outcome<T>) -> Result<T> {
+        outcome.as_ref().copied().map_err(|native| self.note_fault(operation, size, native))
+    }
+
     /// Takes note of a failure, and makes it an error. If it may be fatal, hold no lock.
+    #[inline(always)]
+    pub fn fault(&self, operation: Operation, size: usize, native: NativeError) -> Error {
+        self.note_fault(operation, size, &native)
+    }
+
     #[cold]
     #[inline(never)]
-    pub fn fault(&self, operation: Operation, size: usize, native: NativeError) -> Error {
-        let fault = Fault { provider: self.identity, for_metadata: false, operation, size, native };
-        if fault.native.is_fatal {
+    fn note_fault(&self, operation: Operation, size: usize, native: &NativeError) -> Error {
+        let fault = Fault {
+            provider: self.identity,
+            for_metadata: false,
+            operation,
+            size,
+            native: *native,
+        };
+        if native.is_fatal {
             self.die(&fault);
         }
         Error::from(&fault)

@@ -1,6 +1,6 @@
 //! Private memory from the kernel: ordinary, or placed on nodes, in huge pages, or pinned.
 
-use super::{Grant, Outcome, Source, Traits};
+use super::{Bid, Grant, Outcome, Source, Traits};
 use nix::errno::Errno;
 use nix::sys::memfd::MFdFlags;
 use nix::sys::mman::MapFlags;
@@ -203,7 +203,7 @@ impl Source for Os {
         }
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+    fn allocate(&self, Bid { wish: len, alignment, .. }: Bid) -> Outcome<Grant> {
         let range = Range { start: Address(self.map(len, alignment)?), len };
         self.prepare(range.start.0, len).inspect_err(|_| _ = self.free(range))?;
         Ok(Grant { range, dirty: 0 })

@@ -40,6 +40,7 @@ impl Registry {
 }
 
 /// A source that could not be made fails under the name that it would have had.
+#[inline(never)]
 pub fn create<S: Source + 'static>(name: &[u8], source: Outcome<S>) -> Result<Ref<Provider>> {
     let source = source.map_err(|native| {
         let provider = Identity::new(Address(0), name);

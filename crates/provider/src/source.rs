@@ -23,15 +23,10 @@ pub struct Bid {
     pub wish: usize,
     /// For a source that may overshoot.
     pub most: usize,
+    /// Only a wish, since the provider checks the address.
     pub alignment: usize,
     /// Whether a refusal means failure, so that it is worth evicting for.
     pub is_final: bool,
-}
-
-impl Bid {
-    pub fn exactly(len: usize, alignment: usize) -> Self {
-        Self { least: len, wish: len, most: usize::MAX, alignment, is_final: true }
-    }
 }
 
 /// Where a run of addresses is in a file or a dma-buf.
@@ -91,7 +86,7 @@ pub struct Traits {
     pub joins: bool,
     /// Each block must be an allocation of its own.
     pub chunk_per_block: bool,
-    /// It tries smaller sizes by itself, in [`Source::allocate_between`].
+    /// It tries smaller sizes by itself, in [`Source::allocate`].
     pub backs_off: bool,
     /// Asking it is as quick as a large allocation, and all that it gives counts against somebody.
     pub is_near: bool,
@@ -134,13 +129,8 @@ impl Traits {
 pub trait Source: Sync {
     fn traits(&self) -> Traits;
 
-    /// `alignment` is a wish.
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant>;
-
-    /// A source that backs off gives as much of `wish` as it can, and fails only below `least`.
-    fn allocate_between(&self, bid: Bid) -> Outcome<Grant> {
-        self.allocate(bid.wish, bid.alignment)
-    }
+    /// Gives `wish` bytes. A source that backs off gives as many as it can, and fails only below `least`.
+    fn allocate(&self, bid: Bid) -> Outcome<Grant>;
 
     /// Gets one whole allocation back, which nothing uses any more.
     fn free(&self, range: Range) -> Outcome;

@@ -1,7 +1,7 @@
 //! The default provider: OS memory, with a few pieces kept from destroyed pools for the next ones.
 
 use super::os::OS;
-use super::{Grant, Outcome, Source, Traits};
+use super::{Bid, Grant, Outcome, Source, Traits};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::{Address, MIB, Range};
 
@@ -64,13 +64,13 @@ impl Source for Spare {
         OS.traits()
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
-        let suits = |range: Range| range.len == len && range.start.padding_to(alignment) == 0;
+    fn allocate(&self, bid: Bid) -> Outcome<Grant> {
+        let suits =
+            |range: Range| range.len == bid.wish && range.start.padding_to(bid.alignment) == 0;
         if let Some(Piece { range, touched }) = self.0.lock().take(suits) {
             return Ok(Grant { range, dirty: touched });
         }
-        OS.allocate(len, alignment)
-            .or_else(|error| if self.clear() { OS.allocate(len, alignment) } else { Err(error) })
+        OS.allocate(bid).or_else(|error| if self.clear() { OS.allocate(bid) } else { Err(error) })
     }
 
     fn free(&self, range: Range) -> Outcome {

@@ -8,7 +8,7 @@ use super::result::{
 use pool_base::sys::process;
 use pool_base::{Address, Range};
 use pool_error::{Code, NativeError};
-use pool_provider::{Event, Events, Grant, Outcome, Source, Stream, Traits};
+use pool_provider::{Bid, Event, Events, Grant, Outcome, Source, Stream, Traits};
 use std::ffi::c_void;
 
 pub(super) struct Callbacks {
@@ -49,7 +49,7 @@ impl Source for Callbacks {
         self.traits
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+    fn allocate(&self, Bid { wish: len, alignment, .. }: Bid) -> Outcome<Grant> {
         let mut start = std::ptr::null_mut();
         // SAFETY: here and below, the host's callback with the arguments that the header promises.
         invoke(self.ops.alloc, |alloc, error| unsafe {

@@ -31,6 +31,8 @@ impl pool_native_error_t {
     pub const EMPTY: Self = Self { code: 0, message: [0; 252] };
 
     /// Trusts neither the code that the callback returned, nor that its message ends.
+    #[cold]
+    #[inline(never)]
     pub fn describe(&self, returned: pool_result_t) -> NativeError {
         native_error(returned, self.code, &self.message.map(|byte| byte as u8))
     }

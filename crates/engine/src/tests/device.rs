@@ -3,7 +3,7 @@
 use pool_base::{Address, KIB, Range};
 use pool_error::{Code, NativeError};
 use pool_provider::os::OS;
-use pool_provider::{Grant, Outcome, Source, Traits};
+use pool_provider::{Bid, Grant, Outcome, Source, Traits};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
@@ -79,9 +79,17 @@ impl Source for &'static Device {
         self.traits
     }
 
-    fn allocate(&self, len: usize, _wish_to_ignore: usize) -> Outcome<Grant> {
+    fn allocate(&self, Bid { wish: len, .. }: Bid) -> Outcome<Grant> {
         assert!(len.is_multiple_of(PAGE));
-        let host = OS.allocate(len, PAGE)?.range;
+        let host = OS
+            .allocate(Bid {
+                least: len,
+                wish: len,
+                most: usize::MAX,
+                alignment: PAGE,
+                is_final: true,
+            })?
+            .range;
         pool_base::sys::memory::set_huge_pages(host.start.0, len, false).unwrap();
         let range = Range { start: Address(host.start.0 | DEVICE_BIT), len };
         if !self.traits.commits {

@@ -11,7 +11,7 @@ use pool_base::{Address, GIB, KIB, MIB, Range, Ref};
 use pool_error::Code;
 use pool_error::thread::{self, FAST_SLOTS};
 use pool_provider::os::OS;
-use pool_provider::{Grant, Outcome, Source, Traits};
+use pool_provider::{Bid, Grant, Outcome, Source, Traits};
 use std::collections::BTreeSet;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -27,7 +27,7 @@ impl Source for Colliding {
         Traits::plain()
     }
 
-    fn allocate(&self, len: usize, _alignment: usize) -> Outcome<Grant> {
+    fn allocate(&self, Bid { wish: len, .. }: Bid) -> Outcome<Grant> {
         Ok(Grant {
             range: Range { start: Address(self.next.fetch_add(self.stride, Relaxed)), len },
             dirty: len,

@@ -6,7 +6,7 @@ use crate::{Call, Error, Failure, History, Identity, Record, Trace};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::sys::process::{self, print};
 use pool_base::sys::tls;
-use pool_base::{Address, Ref, Text, library_heap};
+use pool_base::{Address, Text};
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -126,28 +126,22 @@ pub fn announce_as(job: &'static str, pool: Option<Identity>, error: &Error) {
     call_handler(failure);
 }
 
-/// A function of its own, so that the copy is off the stack while the handler runs.
-#[inline(never)]
-fn save_record() -> Option<Ref<Record>> {
-    current()?;
-    with_record(|record| library_heap::put(record.clone()).ok())?
-}
-
 /// The handler's own calls may fail, but the record is put back as it was.
 #[inline(never)]
 fn call_handler(failure: &Failure) {
     let handler = *HANDLER.lock();
     let Some(handler) = handler.filter(|_| !tls::IN_ERROR_HANDLER.is_raised()) else { return };
-    let (_inside, saved) = (tls::IN_ERROR_HANDLER.raise(), save_record());
+    let _inside = tls::IN_ERROR_HANDLER.raise();
+    let saved = current().and_then(|_| with_record(|record| record.save())?);
     process::call_host(|| (handler.call)(handler.context, failure));
     if let Some(saved) = saved {
         with_record(|record| record.restore(&saved));
-        // SAFETY: the copy made above.
-        unsafe { library_heap::delete(saved) };
     }
 }
 
 #[inline(never)]
 fn print_message(failure: &Failure) {
-    print(Text::<1024>::format(failure).bytes());
+    let mut message = Text::<1024>::EMPTY;
+    message.set(failure);
+    print(message.bytes());
 }

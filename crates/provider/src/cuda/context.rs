@@ -17,6 +17,7 @@ pub struct Context {
 }
 
 impl Context {
+    #[inline(never)]
     pub fn open(options: &Options<'_>) -> Outcome<Self> {
         EXIT.check()?;
         let library = options.library.unwrap_or(c"libcuda.so.1");

@@ -23,6 +23,7 @@ pub struct Mapper {
 }
 
 impl Mapper {
+    #[inline(never)]
     pub fn new(context: &Context, has_peer_access: bool) -> Outcome<Self> {
         let device = context.device;
         let properties =

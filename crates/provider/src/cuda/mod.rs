@@ -5,7 +5,7 @@ mod context;
 mod events;
 mod mapper;
 
-use super::{Events, GpuMemory, Grant, Outcome, Source, Traits};
+use super::{Bid, Events, GpuMemory, Grant, Outcome, Source, Traits};
 use api::{Api, Handle, call};
 use context::Context;
 use mapper::Mapper;
@@ -35,6 +35,7 @@ pub struct Cuda {
 }
 
 impl Cuda {
+    #[inline(never)]
     pub fn open(options: &Options<'_>) -> Outcome<Self> {
         let (context, memory) = (Context::open(options)?, options.memory);
         if memory == GpuMemory::Managed && !context.has(api::HAS_MANAGED_MEMORY)? {
@@ -102,7 +103,7 @@ impl Source for Cuda {
         }
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+    fn allocate(&self, Bid { wish: len, alignment, .. }: Bid) -> Outcome<Grant> {
         let mut start = Address(0);
         self.context.enter(|api| match (&self.mapper, self.memory) {
             (Some(mapper), _) => mapper.reserve(api, len, alignment).map(|at| start = at),

@@ -9,7 +9,7 @@ pub use open::Options;
 
 use super::os::{discard, explain_mmap, unmap};
 use super::space::Space;
-use super::{Backing, Grant, Outcome, Purpose, Source, Traits};
+use super::{Backing, Bid, Grant, Outcome, Purpose, Source, Traits};
 use nix::errno::Errno;
 use nix::sys::mman::MapFlags;
 use open::Opened;
@@ -90,7 +90,7 @@ impl Source for File {
         self.traits
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+    fn allocate(&self, Bid { wish: len, alignment, .. }: Bid) -> Outcome<Grant> {
         let mut books = self.books.lock();
         let offsets = books.space.take(len, self.traits.granularity, "file")?;
         let piece = Piece { offset: offsets.start.0, is_exported: false };

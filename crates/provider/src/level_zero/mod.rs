@@ -3,7 +3,7 @@
 mod api;
 mod events;
 
-use super::{Events, GpuMemory, Grant, Outcome, Source, Traits, driver};
+use super::{Bid, Events, GpuMemory, Grant, Outcome, Source, Traits, driver};
 use api::{Api, EXIT, Functions, Handle, NONE, Since1_6, call};
 use pool_base::sys::lock::RawLock;
 use pool_base::{Address, KIB, Range, Text};
@@ -77,7 +77,7 @@ impl Source for LevelZero {
         self.options.memory.traits()
     }
 
-    fn allocate(&self, len: usize, alignment: usize) -> Outcome<Grant> {
+    fn allocate(&self, Bid { wish: len, alignment, .. }: Bid) -> Outcome<Grant> {
         let Options { memory, memory_ordinal, context, device, .. } = self.options;
         let (on_device, on_host) = (&api::device_memory(memory_ordinal), &api::HOST_MEMORY);
         let (api, alignment, mut start) = (&self.api, alignment.min(MAX_ALIGNMENT), NONE);
