@@ -83,4 +83,5 @@ include c_tests/soak/soak.mk
 include tests/tools/tools.mk
 include packaging/packaging.mk
 include c_tests/aarch64/aarch64.mk
+include tests/released/released.mk
 include tests/loom/loom.mk
