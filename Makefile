@@ -85,3 +85,4 @@ include packaging/packaging.mk
 include c_tests/aarch64/aarch64.mk
 include tests/released/released.mk
 include tests/loom/loom.mk
+include tests/miri.mk

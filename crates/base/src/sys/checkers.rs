@@ -37,6 +37,11 @@ weak_table!(
     "__tsan_release"
 );
 
+#[cfg(miri)]
+// SAFETY: none of the functions is there.
+static SANITIZERS: Sanitizers = unsafe { std::mem::zeroed() };
+
+#[cfg(not(miri))]
 // SAFETY: the table above, which only the dynamic loader writes.
 unsafe extern "C" {
     #[link_name = "libpool_sanitizers"]
@@ -60,6 +65,9 @@ pub enum Request {
 
 /// Returns 0 unless a tool that knows the request is running the program.
 pub fn ask_valgrind(request: Request, [first, second, third]: [usize; 3]) -> usize {
+    if cfg!(miri) {
+        return 0;
+    }
     let (words, mut answer) = ([request as usize, first, second, third, 0, 0], 0);
     // SAFETY: the rotations add up to none, so to a real CPU each sequence does nothing.
     unsafe {

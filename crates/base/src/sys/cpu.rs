@@ -11,7 +11,7 @@ static HAS_POPCNT: AtomicBool = AtomicBool::new(false);
 pub fn detect() {
     #[cfg(target_arch = "x86_64")]
     if !HAS_POPCNT.load(Relaxed) {
-        HAS_POPCNT.store(std::is_x86_feature_detected!("popcnt"), Relaxed);
+        HAS_POPCNT.store(!cfg!(miri) && std::is_x86_feature_detected!("popcnt"), Relaxed);
     }
 }
 
@@ -29,7 +29,7 @@ pub fn count_ones(word: u64) -> u32 {
 
 #[inline(always)]
 pub fn prefetch_for_writing(_address: usize) {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: a hint, which neither faults nor changes memory.
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));

@@ -10,6 +10,8 @@ pub mod hooks;
 pub mod library;
 pub mod lock;
 pub mod memory;
+#[cfg(miri)]
+mod miri;
 pub mod numa;
 pub mod process;
 pub mod seam;

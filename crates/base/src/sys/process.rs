@@ -164,6 +164,6 @@ unsafe extern "C" {
 /// If so, that lasts until this thread itself starts another.
 #[inline(always)]
 pub fn has_one_thread() -> bool {
-    // Loom's threads share a real one.
-    !cfg!(loom) && ONE_THREAD.is_some_and(|flag| flag.load(Relaxed) != 0)
+    // Loom's threads share a real one, and Miri has no C library.
+    !cfg!(any(loom, miri)) && ONE_THREAD.is_some_and(|flag| flag.load(Relaxed) != 0)
 }

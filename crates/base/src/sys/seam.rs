@@ -45,6 +45,8 @@ pub(super) fn call_once(
     real: impl FnOnce() -> nix::Result<usize>,
 ) -> Result<usize> {
     let _uncancellable = Uncancellable::new();
+    #[cfg(miri)]
+    let real = || super::miri::call(name, _arguments, real);
     #[cfg(feature = "test-hooks")]
     let real = || mock::answer(name, _arguments).unwrap_or_else(real);
     real().map_err(|errno| SystemError { call: name, errno })

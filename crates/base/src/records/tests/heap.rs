@@ -55,7 +55,7 @@ proptest! {
 
     #[test]
     fn lines_never_overlap_and_state_lines_never_hold_records(
-        steps in vec(step(), 1..scaled(2000, 80)),
+        steps in vec(step(), 1..scaled(2000, 50)),
     ) {
         let mut heap = TestHeap::of(Heap::MIN_SEGMENT);
         let mut live: Vec<Allocation> = Vec::new();
@@ -148,13 +148,13 @@ fn a_count_of_words_whose_size_wraps_is_refused() {
 
 #[test]
 fn threads_may_drop_records_that_others_made() {
-    let heap = TestHeap::of(16 * Heap::MIN_SEGMENT);
+    let heap = TestHeap::of(scaled(16, 1) * Heap::MIN_SEGMENT);
     let (before, shared) = (heap.free_lines(), &*heap);
     let (sender, receiver) = std::sync::mpsc::sync_channel(8);
     std::thread::scope(|scope| {
         for _ in 0..2 {
             let sender = sender.clone();
-            let make = move |number| shared.words(1 + number % 40, number as u64).unwrap();
+            let make = move |number| shared.words(1 + number % 32, number as u64).unwrap();
             scope
                 .spawn(move || (0..scaled(20_000, 30)).try_for_each(|n| sender.send((n, make(n)))));
         }

@@ -9,6 +9,7 @@ use crate::sys::lock::Rank;
 use crate::sys::memory;
 use crate::{Address, KIB, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use test_support::scaled;
 
 /// A heap that lives in a mapping of its own. Declare it before whatever it holds.
 pub struct TestHeap {
@@ -18,7 +19,7 @@ pub struct TestHeap {
 
 impl TestHeap {
     pub fn new() -> Self {
-        Self::of(test_support::scaled(1024, 128) * KIB)
+        Self::of(scaled(1024, 128) * KIB)
     }
 
     pub fn of(len: usize) -> Self {
@@ -65,7 +66,7 @@ fn mapping(len: usize) -> Range {
 
 /// Checks that `work` leaves the heap with all the room that it had.
 fn assert_gives_all_back(work: impl FnOnce(&Heap)) {
-    let heap = TestHeap::of(4 * Heap::MIN_SEGMENT);
+    let heap = TestHeap::of(scaled(4, 1) * Heap::MIN_SEGMENT);
     let before = heap.free_lines();
     work(&heap);
     assert_eq!(heap.free_lines(), before);
