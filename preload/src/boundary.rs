@@ -54,11 +54,11 @@ fn complain(call: Call, error: &Error, stack: Stack<'_>) {
         return;
     }
     let _inside = (tls::IN_ERROR_HANDLER.raise(), tls::MALLOC_IS_OURS.raise());
-    let usage = heaps::PROGRAM.get().and_then(|pool| pool.usage_behind(error));
+    let occupancy = heaps::PROGRAM.get().and_then(|pool| pool.usage_behind(error));
     let (history, error) =
         (lookup::history_behind(error, None, call.pointer()), in_mallocs_terms(error).to_detail());
     report::fail(
-        &Failure { call, pool: None, stage: None, error, usage, history },
+        &Failure { call, pool: None, stage: None, error, occupancy, history },
         false,
         stack,
         true,

@@ -62,7 +62,7 @@ fn create_for_program() -> Option<Ref<Pool>> {
     let settings = SETTINGS.get_or_init(Settings::read);
     let Settings { placement, pages, limit, is_debug, .. } = *settings;
     let pool = registry::create(b"os", Ok(Os { placement, pages, ..OS })).and_then(|provider| {
-        let provider = Some(provider.address());
+        let provider = Some(provider);
         let pool = Pool::create(&Options { provider, limit, is_debug, ..Options::default() })?;
         let start = |_| pool.start_profile(settings.profile_interval);
         settings.profile.iter().try_for_each(start).map(|()| pool)

@@ -151,10 +151,10 @@ impl Scene {
         stack: Stack<'_>,
     ) -> Code {
         let pool = self.pool.map_or(self.unusable_pool, |pool| Some(pool.identity));
-        let usage = self.pool.and_then(|pool| pool.usage_behind(error));
+        let occupancy = self.pool.and_then(|pool| pool.usage_behind(error));
         let history = lookup::history_behind(error, self.pool, self.call.pointer());
         let failure =
-            &Failure { call: self.call, pool, stage, error: error.to_detail(), usage, history };
+            &Failure { call: self.call, pool, stage, error: error.to_detail(), occupancy, history };
         if let Some(pool) = self.pool.filter(|_| allocating && error.is_shortage()) {
             inspect::draw_failure(&pool, failure);
         }

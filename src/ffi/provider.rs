@@ -59,7 +59,7 @@ pub fn create(
     out: Output<*mut provider_t>,
 ) -> Result<()> {
     setup::ensure();
-    out.set(registry::create(name, source)?.as_ptr().cast())
+    out.set(registry::create(name, source)?.pointer())
 }
 
 pub fn share(provider: *const provider_t, name: &'static str) -> Result<Share> {

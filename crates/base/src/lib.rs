@@ -13,7 +13,6 @@ mod record;
 pub mod records;
 pub mod sync;
 pub mod sys;
-mod table;
 mod text;
 mod tree;
 
@@ -22,7 +21,6 @@ pub use heap::{Heap, HeapFull, Kind, LINE};
 pub use list::{List, ListLinks, Listed};
 pub use ranges::{Ranges, Search, Span};
 pub use record::Ref;
-pub use table::Table;
 pub use text::{Bytes, Cursor, Escaped, Lossy, Text};
 pub use tree::{Order, Tree, TreeLinks};
 

@@ -51,7 +51,7 @@ pub type Rings = [Option<Ref<Ring>>; class::COUNT];
 #[repr(C)]
 pub struct Cache {
     bins: Bins,
-    pub thread: Ref<Thread>,
+    pub thread: &'static Thread,
     older: Option<Ref<Cache>>,
     pub rings: Lock<Rings>,
     /// Made when the pool is first profiled. They go with the bins.

@@ -39,7 +39,7 @@ impl Pool {
             if reach >= Reach::Trim && Some(cache.thread) == thread::existing() {
                 let_go_of_current_slabs(cache);
             } else if reach >= Reach::Glance {
-                let registry = thread::registry();
+                let mut registry = thread::registry();
                 if registry.is_vacant(cache.thread) {
                     let_go_of_current_slabs(cache);
                 }

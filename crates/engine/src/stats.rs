@@ -68,7 +68,7 @@ impl Pool {
 
     /// The numbers that help to explain `error`, if any do.
     #[inline]
-    pub fn usage_behind(&self, error: &Error) -> Option<error::Usage> {
+    pub fn usage_behind(&self, error: &Error) -> Option<error::Occupancy> {
         let wanted = error.bytes_wanted()?;
         let live = self
             .is_conceivable(wanted)
@@ -82,6 +82,6 @@ impl Pool {
             .largest_hole()
             .map_or(0, |hole| hole.range().len)
             .min(arena.spare_bytes());
-        Some(error::Usage { held: arena.held(), live, largest_free })
+        Some(error::Occupancy { held: arena.held(), live, largest_free })
     }
 }

@@ -71,7 +71,7 @@ impl fmt::Display for Call {
 
 /// A pool's state when it ran short.
 #[derive(Clone, Copy)]
-pub struct Usage {
+pub struct Occupancy {
     pub held: usize,
     /// Left out of a quick refusal, since counting takes a scan.
     pub live: Option<usize>,
@@ -92,7 +92,7 @@ pub struct Failure {
     pub pool: Option<Identity>,
     pub stage: Option<StageLabel>,
     pub error: Detail,
-    pub usage: Option<Usage>,
+    pub occupancy: Option<Occupancy>,
     /// Of the block that it is about, in debug mode.
     pub history: History,
 }
@@ -110,12 +110,12 @@ impl fmt::Display for Failure {
             }
         }
         write!(f, ": {}.{}", self.error, self.history)?;
-        if let Some(usage) = self.usage {
-            write!(f, " Pool holds {}", Bytes(usage.held))?;
-            if let Some(live) = usage.live {
+        if let Some(occupancy) = self.occupancy {
+            write!(f, " Pool holds {}", Bytes(occupancy.held))?;
+            if let Some(live) = occupancy.live {
                 write!(f, ", {} live", Bytes(live))?;
             }
-            write!(f, ", largest free block {}.", Bytes(usage.largest_free))?;
+            write!(f, ", largest free block {}.", Bytes(occupancy.largest_free))?;
         }
         Ok(())
     }

@@ -3,37 +3,28 @@
 use super::symbols::Resolver;
 use super::trace::Trace;
 use once_cell::sync::OnceCell;
+use pool_base::records::{Map, library_heap};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::sys::tls;
-use pool_base::{Address, Order, Range, Ref, Text, Tree, TreeLinks, library_heap};
+use pool_base::{Address, Range, Text};
 use std::fmt;
 
 /// With both of them, a message still fits.
 const MAX_FRAME_IN_MESSAGE: usize = 250;
 
-static SITES: Lock<Tree<Record>> = Lock::new(Rank::Sites, Tree::new());
+/// By hash or, where that is taken, the next number that is not.
+static SITES: Lock<Map<u64, Site>> = Lock::new(Rank::Sites, Map::new());
 static HIDDEN_CODE: OnceCell<Range> = OnceCell::new();
 
-/// Never freed, and never changed but for its links.
-struct Record {
-    key: u64,
-    links: TreeLinks<Self>,
-    trace: Trace,
-}
+/// A call stack, interned.
+#[derive(Clone, Copy)]
+pub struct Site(&'static Trace);
 
-impl Order for Record {
-    type Member = Self;
-    type Key = u64;
-    fn links(record: &Self) -> &TreeLinks<Self> {
-        &record.links
-    }
-    fn key(record: &Self) -> u64 {
-        record.key
+impl PartialEq for Site {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
     }
 }
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Site(Ref<Record>);
 
 impl Site {
     pub fn raw_lock() -> &'static RawLock {
@@ -54,25 +45,25 @@ impl Site {
         let mix = |hash: u64, &frame: &usize| {
             (hash.rotate_left(23) ^ frame as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
-        let (sites, mut key) = (SITES.lock(), trace.frames().iter().fold(0, mix));
-        while let Some(known) = sites.get(key) {
-            if known.trace.frames() == trace.frames() {
-                return Some(Self(known));
+        let (mut sites, mut key) = (SITES.lock(), trace.frames().iter().fold(0, mix));
+        while let Some(&known) = sites.get(key) {
+            if known.0.frames() == trace.frames() {
+                return Some(known);
             }
             key = key.wrapping_add(1);
         }
-        let record = library_heap::put(Record { key, links: TreeLinks::new(), trace }).ok()?;
-        sites.insert(record);
-        Some(Self(record))
+        let room = library_heap::reserve().ok()?;
+        let site = Self(library_heap::keep(|| trace).ok()?);
+        Some(*sites.insert(room, key, site))
     }
 
-    pub fn trace(&self) -> &Trace {
-        &self.0.trace
+    pub fn trace(&self) -> &'static Trace {
+        self.0
     }
 
     /// Unique, and never 0.
     pub fn id(self) -> usize {
-        self.0.address().0
+        Address::of(self.0).0
     }
 }
 

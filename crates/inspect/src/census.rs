@@ -1,6 +1,7 @@
 //! Adds a pool's pieces up by size class, by chunk and by provider.
 
-use pool_base::{Address, Range, Table};
+use pool_base::Range;
+use pool_base::records::{Map, library_heap};
 use pool_engine::{Class, Content, Survey};
 use pool_error::{Cause, Identity, Result};
 
@@ -90,11 +91,11 @@ pub struct ProviderRow {
 }
 
 /// Sums over every pool of a report. Iterating empties it, oldest provider first.
-pub struct Providers(Table<ProviderRow>);
+pub struct Providers(Map<u64, ProviderRow>);
 
 impl Providers {
     pub fn new() -> Self {
-        Self(Table::new())
+        Self(Map::new())
     }
 
     pub fn add_chunk(&mut self, chunk: &ChunkRow) -> Result<()> {
@@ -110,8 +111,8 @@ impl Providers {
     }
 
     fn row(&mut self, provider: Identity) -> Result<&mut ProviderRow> {
-        let key = Range { start: Address(provider.serial as usize), len: 1 };
-        if self.0.find(key.start).is_none() {
+        if self.0.get(provider.serial).is_none() {
+            let room = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
             let row = ProviderRow {
                 provider,
                 chunks: 0,
@@ -119,9 +120,9 @@ impl Providers {
                 live_bytes: 0,
                 bookkeeping_bytes: 0,
             };
-            self.0.insert(key, row).map_err(|(error, _)| Cause::NoBookkeeping(error))?;
+            self.0.insert(room, provider.serial, row);
         }
-        Ok(self.0.find(key.start).expect("it has just been inserted").1)
+        Ok(self.0.get_mut(provider.serial).expect("it has just been inserted"))
     }
 }
 
@@ -129,6 +130,6 @@ impl Iterator for Providers {
     type Item = ProviderRow;
 
     fn next(&mut self) -> Option<ProviderRow> {
-        self.0.take_first_in(Range { start: Address(0), len: usize::MAX }).map(|(_, row)| row)
+        self.0.pop_first().map(|(_, row)| row)
     }
 }

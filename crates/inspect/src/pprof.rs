@@ -3,7 +3,8 @@
 //! A message's fields may come in any order, so each part is written as it is first needed.
 
 use super::Sink;
-use pool_base::{Address, Lossy, Range, Table};
+use pool_base::Lossy;
+use pool_base::records::{Map, library_heap};
 use pool_engine::{Survey, Tally};
 use pool_error::symbols::{Frame, Resolver};
 use pool_error::{Cause, Result};
@@ -68,7 +69,7 @@ struct Profile<'a> {
     strings: u64,
     functions: u64,
     /// Return addresses that have a location, whose id is the address.
-    located: Table<()>,
+    located: Map<usize, ()>,
 }
 
 pub fn check_profiled(mut pools: impl Iterator<Item = Survey>) -> Result<()> {
@@ -81,7 +82,7 @@ pub fn check_profiled(mut pools: impl Iterator<Item = Survey>) -> Result<()> {
 }
 
 pub fn write(pools: &mut dyn Iterator<Item = Survey>, sink: &mut Sink) -> Result<()> {
-    let mut profile = Profile { sink, strings: 0, functions: 0, located: Table::new() };
+    let mut profile = Profile { sink, strings: 0, functions: 0, located: Map::new() };
     profile.write_types();
     Resolver::run(&mut |resolver| {
         for pool in &mut *pools {
@@ -129,9 +130,9 @@ impl Profile<'_> {
     fn write_sample(&mut self, tally: &Tally, label: [u64; 2], resolver: Resolver) -> Result<()> {
         let Tally { site, allocated, freed } = tally;
         for &address in site.trace().frames() {
-            if self.located.find(Address(address)).is_none() {
-                let key = Range { start: Address(address), len: 1 };
-                self.located.insert(key, ()).map_err(|(error, ())| Cause::NoBookkeeping(error))?;
+            if self.located.get(address).is_none() {
+                let room = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
+                self.located.insert(room, address, ());
                 resolver.frames(address, &mut |frames| self.write_location(address as u64, frames));
             }
         }

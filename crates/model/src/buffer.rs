@@ -4,13 +4,13 @@ use pool_base::sys::dma::{self, Access, Edge};
 use pool_base::{Address, Range};
 use pool_error::{Code, Incident, Operation, Result};
 use pool_provider::registry::Share;
-use pool_provider::{Backing, Holder, Purpose, Reach, announce_loss};
+use pool_provider::{Backing, CpuAccess, Holder, Purpose, announce_loss};
 
 pub struct Buffer {
     pub provider: Share,
     /// Empty once it has been freed.
     pub range: Range,
-    pub(super) reach: Reach,
+    pub(super) cpu_access: CpuAccess,
 }
 
 impl Buffer {
@@ -19,7 +19,7 @@ impl Buffer {
         Ok(Self {
             provider: provider.clone(),
             range: Range { start, len },
-            reach: provider.reach(start),
+            cpu_access: provider.cpu_access(start),
         })
     }
 
@@ -28,7 +28,7 @@ impl Buffer {
     }
 
     pub(super) fn check_fillable(&self) -> Result<()> {
-        if self.reach != Reach::None || self.provider.traits.copies {
+        if self.cpu_access != CpuAccess::None || self.provider.traits.copies {
             return Ok(());
         }
         let provider = self.provider.identity;
@@ -40,7 +40,7 @@ impl Buffer {
 
     /// Begins or ends the CPU's writing, where that matters.
     pub(super) fn sync(&self, edge: Edge) -> Result<()> {
-        let Reach::DmaBuf(buffer) = self.reach else { return Ok(()) };
+        let CpuAccess::DmaBuf(buffer) = self.cpu_access else { return Ok(()) };
         dma::sync(buffer, Access::Write, edge)
             .map_err(|error| self.provider.fault(Operation::Copy, self.range.len, error.into()))
     }
@@ -50,7 +50,7 @@ impl Buffer {
     pub(super) unsafe fn write(&self, bytes: &[u8], to: Address) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.reach == Reach::None {
+            if self.cpu_access == CpuAccess::None {
                 return self.provider.upload(bytes, to);
             }
             to.pointer::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());

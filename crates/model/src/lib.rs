@@ -29,7 +29,7 @@ pub use stage::{Counters, Part, Stage};
 use board::{Board, Mover, Refusal};
 use pool_base::sys::worker::Worker;
 use pool_base::sys::{checkers, tls};
-use pool_base::{Address, Text, TreeLinks};
+use pool_base::{Address, Text};
 use pool_error::{Cause, Code, Error, Incident, Result, StageLabel, Trace};
 use pool_provider::Stream;
 use pool_provider::registry::Share;
@@ -57,11 +57,7 @@ pub struct Pipeline {
     loaders: Mutex<Vec<Worker>>,
     on_progress: Option<Progress>,
     is_inherited: AtomicBool,
-    registered: TreeLinks<Self>,
 }
-
-// SAFETY: the links belong to the lock of the list of pipelines, and all else is thread-safe.
-unsafe impl Sync for Pipeline {}
 
 /// An error that may be a stage's, and may have arisen on another thread.
 pub struct Setback {

@@ -4,18 +4,20 @@ use super::board::Board;
 use super::buffer::Buffer;
 use super::execute::Banks;
 use super::loader::{Loader, Notes};
-use super::model::Shelf;
+use super::model::Catalogue;
 use super::piece::{self, Ends};
 use super::plan::{DEFAULT_ALIGNMENT, Plan, plan};
 use super::{Pipeline, Progress, Stage, lock, stage};
+use pool_base::Address;
+use pool_base::records::{Map, library_heap};
 use pool_base::sys::lock::{Lock, Rank};
 use pool_base::sys::process;
 use pool_base::sys::worker::Worker;
-use pool_base::{Address, Order, Ref, Tree, TreeLinks};
 use pool_error::{Cause, Result};
 use pool_provider::registry::Share;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
@@ -65,19 +67,8 @@ impl Options<'_> {
     }
 }
 
-/// Every pipeline that has a handle.
-static PIPELINES: Lock<Tree<Pipeline>> = Lock::new(Rank::Pipelines, Tree::new());
-
-impl Order for Pipeline {
-    type Member = Self;
-    type Key = Address;
-    fn links(pipeline: &Self) -> &TreeLinks<Self> {
-        &pipeline.registered
-    }
-    fn key(pipeline: &Self) -> Address {
-        Address::of(pipeline)
-    }
-}
+/// Every pipeline that has a handle, by that handle.
+static PIPELINES: Lock<Map<Address, Owner>> = Lock::new(Rank::Pipelines, Map::new());
 
 /// A child has no loader threads, and may have a lock that one of them held.
 pub fn install_fork_handlers() {
@@ -92,22 +83,34 @@ pub fn install_fork_handlers() {
         // SAFETY: `before` took the lock.
         unsafe { PIPELINES.held() }
             .iter()
-            .for_each(|pipeline| pipeline.is_inherited.store(true, Relaxed));
+            .for_each(|(_, pipeline)| pipeline.is_inherited.store(true, Relaxed));
         in_parent();
     }
     process::on_fork(before, in_parent, in_child);
 }
 
 /// Owns a pipeline that threads may be borrowing, and stops them before it frees it.
-struct Owner(Ref<Pipeline>);
+struct Owner(NonNull<Pipeline>);
+
+// SAFETY: it owns the pipeline, which is thread-safe.
+unsafe impl Send for Owner where Pipeline: Sync {}
+
+impl Deref for Owner {
+    type Target = Pipeline;
+
+    fn deref(&self) -> &Pipeline {
+        // SAFETY: only its owner frees it.
+        unsafe { self.0.as_ref() }
+    }
+}
 
 impl Owner {
     fn into_box(self) -> Box<Pipeline> {
-        let pipeline = ManuallyDrop::new(self).0;
+        let pipeline = ManuallyDrop::new(self);
         let _ = pipeline.board.close();
         drop(std::mem::take(&mut *lock(&pipeline.loaders)));
         // SAFETY: it came from a box, and dropping the loaders has joined them.
-        unsafe { Box::from_raw(pipeline.as_ptr()) }
+        unsafe { Box::from_raw(pipeline.0.as_ptr()) }
     }
 }
 
@@ -125,19 +128,21 @@ impl Pipeline {
             return Err(Cause::Invalid("paths names no file").into());
         }
         let (is_lazy, loader_threads) = (options.is_lazy, options.loader_threads);
+        let room = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
         let owner = Self::build(paths, options)?;
-        owner.0.load_residents()?;
+        owner.load_residents()?;
         // SAFETY: the owner joins the threads before it frees the pipeline.
-        unsafe { owner.0.start_loaders(loader_threads) }?;
+        unsafe { owner.start_loaders(loader_threads) }?;
         if !is_lazy {
-            owner.0.rewind()?;
+            owner.rewind()?;
         }
-        PIPELINES.lock().insert(owner.0);
-        Ok(ManuallyDrop::new(owner).0.address())
+        let handle = Address::of(&*owner);
+        PIPELINES.lock().insert(room, handle, owner);
+        Ok(handle)
     }
 
     fn build(paths: &[&[u8]], options: Options<'_>) -> Result<Owner> {
-        let Shelf { files, models, .. } = Shelf::open(paths, options.is_direct)?;
+        let Catalogue { files, models, .. } = Catalogue::open(paths, options.is_direct)?;
         let (mut stages, mut residents) = stage::divide(models, &options.layer_prefixes)?;
         let Plan { slot_of, buffers } = plan(&mut stages, &mut residents, &options)?;
         for stage in stages.iter_mut().chain(&mut residents) {
@@ -164,7 +169,6 @@ impl Pipeline {
             loaders: Mutex::default(),
             on_progress: options.on_progress,
             is_inherited: false.into(),
-            registered: TreeLinks::new(),
             files,
             stages,
             residents,
@@ -173,7 +177,7 @@ impl Pipeline {
         // SAFETY: room for a pipeline, which only the owner frees.
         unsafe {
             place.write(pipeline);
-            Ok(Owner(Ref::new(place)))
+            Ok(Owner(place))
         }
     }
 
@@ -217,13 +221,12 @@ impl Pipeline {
     fn unregister(handle: Address) -> Result<Owner> {
         // Before the search, since a load can start before the pipeline has a handle.
         super::check_not_loading_for(handle)?;
-        let pipelines = PIPELINES.lock();
+        let mut pipelines = PIPELINES.lock();
         let pipeline = pipelines
             .get(handle)
             .ok_or(Cause::Invalid("the pipeline was destroyed, or never was one"))?;
         pipeline.check_not_inherited()?;
         pipeline.board.close().map_err(|refusal| pipeline.explain(refusal).error)?;
-        pipelines.remove(pipeline);
-        Ok(Owner(pipeline))
+        Ok(pipelines.remove(handle).expect("it has just been found"))
     }
 }

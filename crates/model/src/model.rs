@@ -24,7 +24,7 @@ pub struct Model {
 }
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct Catalogue {
     pub files: Vec<ModelFile>,
     pub models: Vec<Model>,
     is_direct: bool,
@@ -32,25 +32,26 @@ pub struct Shelf {
     bytes: usize,
 }
 
-impl Shelf {
+impl Catalogue {
     pub fn open(paths: &[&[u8]], is_direct: bool) -> Result<Self> {
         if let Some(&excess) = paths.get(MAX_FILES) {
             check_limit("files in a pipeline", paths.len(), MAX_FILES)
                 .map_err(|defect| blame(excess, defect))?;
         }
-        let mut shelf = Self { is_direct, ..Self::default() };
+        let mut catalogue = Self { is_direct, ..Self::default() };
         // The last model's shards that the list has not named yet.
         let mut unnamed = BTreeSet::new();
         for &path in paths {
             if !unnamed.remove(path) {
-                let first = shelf.files.len();
-                let model = shelf.open_model(path)?;
-                shelf.models.push(model);
-                let shards = shelf.files[first..].iter().map(|file| file.path.to_bytes().to_vec());
+                let first = catalogue.files.len();
+                let model = catalogue.open_model(path)?;
+                catalogue.models.push(model);
+                let shards =
+                    catalogue.files[first..].iter().map(|file| file.path.to_bytes().to_vec());
                 unnamed = shards.filter(|shard| shard != path).collect();
             }
         }
-        Ok(shelf)
+        Ok(catalogue)
     }
 
     fn open_model(&mut self, path: &[u8]) -> Result<Model> {

@@ -5,7 +5,7 @@ use super::file::{Change, ModelFile};
 use super::stage::Part;
 use pool_base::{Address, KIB, MIB};
 use pool_error::Result;
-use pool_provider::Reach;
+use pool_provider::CpuAccess;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use twox_hash::XxHash3_64;
 
@@ -97,7 +97,7 @@ impl Piece {
         let goes_straight = |run: &Run| {
             let buffer = &ends.buffers[run.buffer].1;
             match block {
-                1 => buffer.reach != Reach::None,
+                1 => buffer.cpu_access != CpuAccess::None,
                 // The kernel cannot pin a device's mapping, such as a dma-buf's, for a direct read.
                 _ => {
                     buffer.provider.traits.anonymous
@@ -125,8 +125,10 @@ impl Piece {
                 unsafe { file.read(run.offset, run.len, run.to) }?;
             }
             // A dma-buf may be uncached, and is open only for writing.
-            let is_readable =
-                self.runs.iter().all(|run| ends.buffers[run.buffer].1.reach == Reach::Host);
+            let is_readable = self
+                .runs
+                .iter()
+                .all(|run| ends.buffers[run.buffer].1.cpu_access == CpuAccess::Direct);
             let read = is_readable.then(|| self.runs.iter().map(|run| bytes(run.to, run)));
             return self.verify(file, read, will_reload);
         }

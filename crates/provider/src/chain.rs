@@ -3,12 +3,13 @@
 use super::dma::copy_with_cpu;
 use super::registry::Share;
 use super::{
-    BACK_OFF, Backing, Bid, Device, Grant, Outcome, Provider, Purpose, Reach, Source, Traits,
+    BACK_OFF, Backing, Bid, CpuAccess, Device, Grant, Outcome, Provider, Purpose, Source, Traits,
     announce_loss,
 };
+use pool_base::records::{Row, Table};
 use pool_base::sys::file::Fd;
 use pool_base::sys::lock::{Lock, Rank, RawLock};
-use pool_base::{Address, Bytes, KIB, Range, Table, Text};
+use pool_base::{Address, Bytes, KIB, Range, Text};
 use pool_error::{Cause, Code, Error, Fault, Identity, NativeError, Operation, Result};
 use std::fmt;
 
@@ -91,6 +92,7 @@ impl Chain {
                 NativeError::new(Code::LimitExceeded, cause),
             ));
         }
+        let row = Row::reserve().map_err(Cause::NoBookkeeping)?;
         let grant = loop {
             bid.wish = (bid.wish.min(link.largest_allocation()) & !(link.traits.granularity - 1))
                 .max(bid.least);
@@ -107,12 +109,9 @@ impl Chain {
             }
         };
         let mut books = self.books.lock();
-        let inserted = books.origins.insert(grant.range, index);
-        books.allocations[index] += usize::from(inserted.is_ok());
+        books.origins.insert(row, grant.range, index);
+        books.allocations[index] += 1;
         drop(books);
-        inserted
-            .map_err(|(error, _)| Cause::NoBookkeeping(error))
-            .inspect_err(|_| undo(grant.range))?;
         // If it died just now, the chain had none of its memory when its pools were checked.
         match link.fatal_fault() {
             Some(fault) => Err(fault.into())
@@ -136,10 +135,10 @@ fn can_purge(link: &Traits, granularity: usize) -> bool {
 
 /// The dma-buf that `address` is in, or `None` for plain host memory, if the CPU can reach it at all.
 fn cpu_route(link: &Provider, address: Address) -> Option<Option<Fd>> {
-    match link.reach(address) {
-        Reach::Host => Some(None),
-        Reach::DmaBuf(buffer) => Some(Some(buffer)),
-        Reach::None => None,
+    match link.cpu_access(address) {
+        CpuAccess::Direct => Some(None),
+        CpuAccess::DmaBuf(buffer) => Some(Some(buffer)),
+        CpuAccess::None => None,
     }
 }
 

@@ -7,11 +7,12 @@ use super::os::{explain_mmap, unmap};
 use super::{Backing, Bid, Grant, Outcome, Purpose, Source, Traits};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use pool_base::records::{Row, Table};
 use pool_base::sys::dma::{self, Access, Edge, TrixMemory};
 use pool_base::sys::file::{Descriptor, Fd, Namespace};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::sys::memory::{self, Mapping};
-use pool_base::{Address, Escaped, Range, Table, Text};
+use pool_base::{Address, Escaped, Range, Text};
 use pool_error::NativeError;
 use std::ffi::CStr;
 
@@ -137,21 +138,19 @@ impl Source for Dma {
     }
 
     fn allocate(&self, Bid { wish: len, alignment, .. }: Bid) -> Outcome<Grant> {
-        let buffer = self.new_buffer(len)?;
-        let (error, buffer) = match Mapping::shared(*buffer, 0).map_aligned(len, alignment) {
+        let (row, buffer) = (Row::reserve().map_err(explain_mmap)?, self.new_buffer(len)?);
+        match Mapping::shared(*buffer, 0).map_aligned(len, alignment) {
             Ok(start) => {
                 let range = Range { start: Address(start), len };
-                let inserted = self.buffers.lock().insert(range, buffer);
+                self.buffers.lock().insert(row, range, buffer);
                 let is_zeroed = matches!(self.allocator, Allocator::Udmabuf);
-                match inserted.inspect_err(|_| _ = unmap(range)) {
-                    Ok(()) => return Ok(Grant { range, dirty: if is_zeroed { 0 } else { len } }),
-                    Err(unrecorded) => unrecorded,
-                }
+                Ok(Grant { range, dirty: if is_zeroed { 0 } else { len } })
             }
-            Err(error) => (error, buffer),
-        };
-        let _ = self.close_buffer(buffer, len);
-        Err(explain_mmap(error))
+            Err(error) => {
+                let _ = self.close_buffer(buffer, len);
+                Err(explain_mmap(error))
+            }
+        }
     }
 
     fn free(&self, range: Range) -> Outcome {

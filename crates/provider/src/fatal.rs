@@ -23,6 +23,9 @@ pub(super) struct Fate {
     fault: UnsafeCell<Option<Fault>>,
 }
 
+// SAFETY: `fault` is read only once it is sealed, and is never written after that.
+unsafe impl Sync for Fate {}
+
 impl Provider {
     /// The fault that killed this provider, or one that it draws on.
     pub fn fatal_fault(&self) -> Option<&Fault> {

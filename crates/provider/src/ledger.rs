@@ -5,10 +5,9 @@
 
 use super::registry::REGISTRY;
 use super::{MAX_SIZE, Provider, announce_loss};
-use pool_base::{Address, Order, Range, Ref, Tree, TreeLinks, library_heap};
+use pool_base::records::{Map, library_heap};
+use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
-
-pub(super) type Ledger = Tree<Entry>;
 
 /// Only an allocation's holder can free it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,24 +16,28 @@ pub enum Holder {
     Library,
 }
 
-pub(super) struct Entry {
-    /// The provider's serial number, and the holder.
-    account: (u64, Holder),
-    /// What the caller was given.
+/// A provider's serial number, and a holder.
+type Account = (u64, Holder);
+
+#[derive(Clone, Copy)]
+struct Entry {
+    /// What the holder was given.
     given: Range,
     /// What the source gave.
-    pub whole: Range,
-    links: TreeLinks<Self>,
+    whole: Range,
 }
 
-impl Order for Entry {
-    type Member = Self;
-    type Key = ((u64, Holder), Address);
-    fn links(entry: &Self) -> &TreeLinks<Self> {
-        &entry.links
+/// By account, and the start of what was given.
+pub(super) struct Ledger(Map<(Account, Address), Entry>);
+
+impl Ledger {
+    pub const fn new() -> Self {
+        Self(Map::new())
     }
-    fn key(entry: &Self) -> Self::Key {
-        (entry.account, entry.given.start)
+
+    /// What the sources gave.
+    pub fn allocations(&self) -> impl Iterator<Item = Range> {
+        self.0.iter().map(|(_, entry)| entry.whole)
     }
 }
 
@@ -49,25 +52,18 @@ impl Provider {
             return Err(Cause::ImpossibleSize.into());
         }
         let alignment = alignment.max(self.traits.min_alignment);
+        let room = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
         let whole = self.allocate_committed(size, alignment, &announce_loss)?.range;
         let start = whole.start + whole.start.padding_to(alignment);
         let given = Range { start, len: size };
-        let entry = Entry {
-            account: (self.identity.serial, holder),
-            given,
-            whole,
-            links: TreeLinks::new(),
-        };
-        let entry = library_heap::put(entry)
-            .map_err(Cause::NoBookkeeping)
-            .inspect_err(|_| self.free(whole).unwrap_or_else(|error| announce_loss(&error)))?;
-        REGISTRY.lock().ledger.insert(entry);
+        let account = (self.identity.serial, holder);
+        REGISTRY.lock().ledger.0.insert(room, (account, start), Entry { given, whole });
         Ok(start)
     }
 
     pub fn free_direct(&self, given: Range, holder: Holder) -> Result<()> {
         self.check_not_inherited()?;
-        let matches = |entry: &Ref<Entry>| entry.given == given;
+        let matches = |entry: &Entry| entry.given == given;
         self.free(
             self.strike_off(holder, given.start, matches).ok_or(Cause::UnknownAllocation(given))?,
         )
@@ -76,8 +72,10 @@ impl Provider {
     pub(super) fn has_given(&self, ledger: &Ledger, address: Address) -> bool {
         [Holder::Caller, Holder::Library].into_iter().any(|holder| {
             let account = (self.identity.serial, holder);
-            let entry = ledger.at_most((account, address));
-            entry.is_some_and(|entry| entry.account == account && entry.given.contains(address))
+            let entry = ledger.0.at_most((account, address));
+            entry.is_some_and(|((found, _), entry)| {
+                found == account && entry.given.contains(address)
+            })
         })
     }
 
@@ -93,18 +91,11 @@ impl Provider {
         &self,
         holder: Holder,
         from: Address,
-        accept: impl Fn(&Ref<Entry>) -> bool,
+        accept: impl Fn(&Entry) -> bool,
     ) -> Option<Range> {
-        let (registry, account) = (REGISTRY.lock(), (self.identity.serial, holder));
-        let entry = registry
-            .ledger
-            .at_least((account, from))
-            .filter(|entry| entry.account == account)
-            .filter(accept)?;
-        registry.ledger.remove(entry);
-        let whole = entry.whole;
-        // SAFETY: only the ledger pointed to it.
-        unsafe { library_heap::delete(entry) };
-        Some(whole)
+        let (mut registry, account) = (REGISTRY.lock(), (self.identity.serial, holder));
+        let first = registry.ledger.0.at_least((account, from));
+        let (key, _) = first.filter(|&((found, _), entry)| found == account && accept(entry))?;
+        registry.ledger.0.remove(key).map(|entry| entry.whole)
     }
 }

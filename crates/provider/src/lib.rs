@@ -26,13 +26,13 @@ pub use fatal::on_fatal_fault;
 pub use faulty::Faulty;
 pub use fixed::Fixed;
 pub use ledger::Holder;
-pub use source::{Backing, Bid, Grant, Outcome, Purpose, Reach, Source, Traits};
+pub use source::{Backing, Bid, CpuAccess, Grant, Outcome, Purpose, Source, Traits};
 
 use nix::errno::Errno;
-use pool_base::{Address, Bytes, Range, TreeLinks};
+use pool_base::records::Owned;
+use pool_base::{Address, Bytes, Range};
 use pool_error::thread::report;
 use pool_error::{Cause, Code, Error, Fault, Identity, NativeError, Operation, Result};
-use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// No address space is larger, so sums of a few sizes and alignments cannot overflow.
@@ -60,24 +60,19 @@ pub fn announce_loss(error: &Error) {
 pub struct Provider {
     pub identity: Identity,
     pub traits: Traits,
-    /// A record in the library's heap, freed with the provider.
-    source: NonNull<dyn Source>,
+    source: Owned<dyn Source>,
     /// The caller's handle counts as one, and each pool as one.
-    references: AtomicUsize,
-    /// Whether the caller's handle is still valid. Changes under the registry's lock.
-    open: AtomicBool,
+    shares: AtomicUsize,
     /// Shared memory, seen from a child of the process that made the provider.
     inherited: AtomicBool,
     /// Once a wish for alignment was ignored, there is no point in trying another.
     ignores_alignment: AtomicBool,
     fate: fatal::Fate,
-    registered: TreeLinks<Self>,
 }
 
 impl Provider {
     pub fn source(&self) -> &dyn Source {
-        // SAFETY: the source lives as long as the provider.
-        unsafe { self.source.as_ref() }
+        &*self.source
     }
 
     pub fn check_not_inherited(&self) -> Result<()> {
@@ -240,11 +235,11 @@ impl Provider {
     }
 
     /// How the CPU can get at an address of this provider's.
-    pub fn reach(&self, address: Address) -> Reach {
+    pub fn cpu_access(&self, address: Address) -> CpuAccess {
         match self.source().backing(address, Purpose::Look) {
-            Some(backing) if backing.is_dma_buf => Reach::DmaBuf(backing.fd),
-            _ if self.source().is_host_accessible_at(address) => Reach::Host,
-            _ => Reach::None,
+            Some(backing) if backing.is_dma_buf => CpuAccess::DmaBuf(backing.fd),
+            _ if self.source().is_host_accessible_at(address) => CpuAccess::Direct,
+            _ => CpuAccess::None,
         }
     }
 

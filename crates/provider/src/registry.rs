@@ -3,81 +3,89 @@
 use super::ledger::Ledger;
 use super::spare::Spare;
 use super::{Backing, Outcome, Provider, Purpose, Source};
+use pool_base::records::{Map, Owned, library_heap};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
-use pool_base::{Address, Heap, Order, Range, Ref, Tree, TreeLinks, library_heap};
-use pool_error::{Cause, Error, Fault, Identity, Operation, Result};
+use pool_base::{Address, Range};
+use pool_error::{Cause, Error, Fault, Identity, NativeError, Operation, Result};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 pub(super) struct Registry {
-    providers: Tree<Provider>,
+    /// By handle.
+    providers: Map<Address, Entry>,
     pub ledger: Ledger,
 }
 
-impl Order for Provider {
-    type Member = Self;
-    type Key = Address;
-    fn links(provider: &Self) -> &TreeLinks<Self> {
-        &provider.registered
-    }
-    fn key(provider: &Self) -> Address {
-        provider.identity.handle
-    }
+/// Stays until the provider's last [`Share`] takes it out.
+struct Entry {
+    provider: Owned<Provider>,
+    /// The caller's share, while its handle is valid.
+    handle: Option<Share>,
 }
 
 pub(super) static REGISTRY: Lock<Registry> =
-    Lock::new(Rank::Providers, Registry { providers: Tree::new(), ledger: Ledger::new() });
+    Lock::new(Rank::Providers, Registry { providers: Map::new(), ledger: Ledger::new() });
 /// Set once. Its store releases the provider to loads without the lock.
 static DEFAULT: AtomicPtr<Provider> = AtomicPtr::new(ptr::null_mut());
 
+const UNKNOWN_HANDLE: Cause = Cause::Invalid("the provider was destroyed, or never was one");
+
 impl Registry {
-    fn find_open(&self, handle: Address) -> Result<Ref<Provider>> {
-        let provider = self.providers.get(handle).filter(|provider| provider.open.load(Relaxed));
-        provider
-            .ok_or_else(|| Cause::Invalid("the provider was destroyed, or never was one").into())
+    fn find_open(&self, handle: Address) -> Result<&Share> {
+        let entry = self.providers.get(handle);
+        Ok(entry.and_then(|entry| entry.handle.as_ref()).ok_or(UNKNOWN_HANDLE)?)
+    }
+
+    fn providers(&self) -> impl Iterator<Item = &Provider> {
+        self.providers.iter().map(|(_, entry)| &*entry.provider)
     }
 }
 
-/// A source that could not be made fails under the name that it would have had.
+/// Returns the handle. A source that could not be made fails under the name that it would have had.
 #[inline(never)]
-pub fn create<S: Source + 'static>(name: &[u8], source: Outcome<S>) -> Result<Ref<Provider>> {
-    let source = source.map_err(|native| {
-        let provider = Identity::new(Address(0), name);
-        Error::from(&Fault {
-            provider,
-            for_metadata: false,
-            operation: Operation::Create,
-            size: 0,
-            native,
-        })
-    })?;
-    let reserve = |heap: &mut Heap| {
-        let place = heap.reserve::<Provider>()?;
-        // SAFETY: reserved on the line above, and never written or shared.
-        let undo = |heap: &mut Heap| unsafe { heap.delete(Ref::new(place)) };
-        Ok((place, heap.reserve::<S>().inspect_err(|_| undo(heap))?))
-    };
-    let (place, source_place) = library_heap::grow_for(reserve).map_err(Cause::NoBookkeeping)?;
-    let provider = Provider {
-        identity: Identity::new(Address::of(place.as_ptr()), name),
+pub fn create<S: Source + 'static>(name: &[u8], source: Outcome<S>) -> Result<Address> {
+    match source {
+        Err(ref native) => Err(creation_fault(name, native)),
+        Ok(source) => {
+            let room = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
+            let source: NonNull<dyn Source> = room.write(source).into_raw();
+            // SAFETY: the same record, given up on the line above.
+            register(name, unsafe { Owned::from_raw(source) })
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn creation_fault(name: &[u8], &native: &NativeError) -> Error {
+    let provider = Identity::new(Address(0), name);
+    Error::from(&Fault {
+        provider,
+        for_metadata: false,
+        operation: Operation::Create,
+        size: 0,
+        native,
+    })
+}
+
+#[inline(never)]
+fn register(name: &[u8], source: Owned<dyn Source>) -> Result<Address> {
+    let room = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
+    let for_entry = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
+    let handle = room.address();
+    let provider = room.write(Provider {
+        identity: Identity::new(handle, name),
         traits: source.traits(),
-        source: source_place,
-        references: AtomicUsize::new(1),
-        open: AtomicBool::new(true),
+        source,
+        shares: AtomicUsize::new(1),
         inherited: AtomicBool::new(false),
         ignores_alignment: AtomicBool::new(false),
         fate: Default::default(),
-        registered: TreeLinks::new(),
-    };
-    // SAFETY: both places were reserved for these types.
-    let provider = unsafe {
-        source_place.write(source);
-        place.write(provider);
-        Ref::new(place)
-    };
-    REGISTRY.lock().providers.insert(provider);
-    Ok(provider)
+    });
+    let entry = Entry { handle: Some(Share(NonNull::from(&*provider))), provider };
+    REGISTRY.lock().providers.insert(for_entry, handle, entry);
+    Ok(handle)
 }
 
 /// Ends the caller's handle, and frees what `provider_alloc` gave.
@@ -88,14 +96,12 @@ pub fn destroy(handle: Address) -> Result<()> {
         )
         .into());
     }
-    let provider = {
-        let registry = REGISTRY.lock();
-        let provider = registry.find_open(handle)?;
-        provider.check_not_inherited()?;
-        provider.open.store(false, Relaxed);
-        provider
+    let share = {
+        let mut registry = REGISTRY.lock();
+        registry.find_open(handle)?.check_not_inherited()?;
+        registry.providers.get_mut(handle).and_then(|entry| entry.handle.take())
     };
-    Share(provider).free_all_direct()
+    share.ok_or(UNKNOWN_HANDLE)?.free_all_direct()
 }
 
 /// The serial number of the provider that has this handle, if the handle is valid.
@@ -106,19 +112,21 @@ pub fn serial_of(handle: Address) -> Result<u64> {
 /// What is behind an address that `provider_alloc` gave, whichever provider that was.
 pub fn direct_backing(address: Address) -> Option<Backing> {
     let registry = REGISTRY.lock();
-    let has_given = |provider: &Ref<Provider>| provider.has_given(&registry.ledger, address);
-    registry.providers.iter().find(has_given)?.source().backing(address, Purpose::Look)
+    let has_given = |provider: &&Provider| provider.has_given(&registry.ledger, address);
+    registry.providers().find(has_given)?.source().backing(address, Purpose::Look)
 }
 
-/// Keeps a provider alive.
-pub struct Share(Ref<Provider>);
+/// Keeps a provider alive. The last one takes the registry's lock as it is dropped.
+pub struct Share(NonNull<Provider>);
+
+// SAFETY: it is a counted reference, and a provider is thread-safe.
+unsafe impl Send for Share where Provider: Send + Sync {}
+// SAFETY: the same.
+unsafe impl Sync for Share where Provider: Send + Sync {}
 
 impl Share {
     pub fn of(handle: Address) -> Result<Self> {
-        let registry = REGISTRY.lock();
-        let provider = registry.find_open(handle)?;
-        provider.references.fetch_add(1, Relaxed);
-        Ok(Self(provider))
+        REGISTRY.lock().find_open(handle).cloned()
     }
 
     pub fn of_or_default(handle: Option<Address>) -> Result<Self> {
@@ -128,27 +136,28 @@ impl Share {
     /// The provider of pools that name none. It lives for ever, so its shares are not counted.
     fn of_default() -> Result<Self> {
         loop {
-            // SAFETY: null, or a provider that is never freed.
-            if let Some(provider) = unsafe { Ref::from_ptr(DEFAULT.load(Acquire)) } {
+            if let Some(provider) = NonNull::new(DEFAULT.load(Acquire)) {
                 return Ok(Self(provider));
             }
-            // Dropping this frees it, unless it has become the default.
-            let candidate = Self(create(b"os", Ok(Spare::new()))?);
-            let _ =
-                DEFAULT.compare_exchange(ptr::null_mut(), candidate.0.as_ptr(), Release, Relaxed);
+            create_default()?;
         }
     }
 }
 
+#[cold]
+#[inline(never)]
+fn create_default() -> Result<()> {
+    let handle = create(b"os", Ok(Spare::new()))?;
+    let raced = DEFAULT.compare_exchange(ptr::null_mut(), handle.pointer(), Release, Relaxed);
+    if raced.is_ok() { Ok(()) } else { destroy(handle) }
+}
+
 impl Clone for Share {
     fn clone(&self) -> Self {
-        self.references.fetch_add(1, Relaxed);
+        self.shares.fetch_add(1, Relaxed);
         Self(self.0)
     }
 }
-
-// SAFETY: a provider is thread-safe.
-unsafe impl Sync for Share {}
 
 impl Provider {
     pub fn is_default(&self) -> bool {
@@ -161,26 +170,19 @@ impl std::ops::Deref for Share {
 
     #[inline(always)]
     fn deref(&self) -> &Provider {
-        &self.0
+        // SAFETY: the registry keeps a provider while it has a share.
+        unsafe { self.0.as_ref() }
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
         // The last share acquires what the others did.
-        if self.is_default() || self.references.fetch_sub(1, AcqRel) > 1 {
+        if self.is_default() || self.shares.fetch_sub(1, AcqRel) > 1 {
             return;
         }
-        REGISTRY.lock().providers.remove(self.0);
-        self.source().close();
-        let (source, size): (NonNull<u8>, _) = (self.source.cast(), size_of_val(self.source()));
-        // SAFETY: that was the last share, and the registry no longer leads here.
-        unsafe { self.source.drop_in_place() };
-        // SAFETY: as above.
-        library_heap::with(|heap| unsafe {
-            heap.free(pool_base::Kind::Record, Address::of(source.as_ptr()), size);
-            heap.delete(self.0);
-        });
+        let entry = REGISTRY.lock().providers.remove(self.identity.handle);
+        entry.inspect(|entry| entry.provider.source().close());
     }
 }
 
@@ -194,7 +196,7 @@ pub fn raw_lock() -> &'static RawLock {
 /// This thread holds [`raw_lock`].
 pub unsafe fn each_source_lock(mut visit: impl FnMut(&RawLock)) {
     // SAFETY: the caller's promise.
-    for provider in unsafe { REGISTRY.held() }.providers.iter() {
+    for provider in unsafe { REGISTRY.held() }.providers() {
         provider.source().raw_lock().map(&mut visit);
     }
 }
@@ -205,7 +207,7 @@ pub unsafe fn each_source_lock(mut visit: impl FnMut(&RawLock)) {
 /// This thread holds [`raw_lock`].
 pub unsafe fn disown_shared() {
     // SAFETY: the caller's promise.
-    for provider in unsafe { REGISTRY.held() }.providers.iter() {
+    for provider in unsafe { REGISTRY.held() }.providers() {
         provider.inherited.store(provider.traits.shared, Relaxed);
     }
 }
@@ -216,5 +218,5 @@ pub unsafe fn disown_shared() {
 /// This thread holds [`raw_lock`].
 pub unsafe fn each_direct_allocation(visit: impl FnMut(Range)) {
     // SAFETY: the caller's promise.
-    unsafe { REGISTRY.held() }.ledger.iter().map(|entry| entry.whole).for_each(visit);
+    unsafe { REGISTRY.held() }.ledger.allocations().for_each(visit);
 }

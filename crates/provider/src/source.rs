@@ -45,10 +45,11 @@ impl Backing {
     }
 }
 
+/// When the CPU may touch an address.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
+pub enum CpuAccess {
     /// At any time.
-    Host,
+    Direct,
     /// Between two syncs of this buffer.
     DmaBuf(Fd),
     None,
@@ -126,7 +127,7 @@ impl Traits {
 
 /// Called from any thread, with no lock held unless a method says otherwise. An optional method is
 /// called only if the source's [`Traits`] offer it.
-pub trait Source: Sync {
+pub trait Source: Send + Sync {
     fn traits(&self) -> Traits;
 
     /// Gives `wish` bytes. A source that backs off gives as many as it can, and fails only below `least`.

@@ -17,13 +17,13 @@ struct Piece {
 }
 
 #[derive(Default)]
-struct Shelf {
+struct Kept {
     /// Newest last.
     pieces: [Piece; MAX_PIECES],
     count: usize,
 }
 
-impl Shelf {
+impl Kept {
     fn take(&mut self, suits: impl Fn(Range) -> bool) -> Option<Piece> {
         let index = self.pieces[..self.count].iter().rposition(|piece| suits(piece.range))?;
         let piece = self.pieces[index];
@@ -33,10 +33,10 @@ impl Shelf {
     }
 
     fn put(&mut self, piece: Piece) -> bool {
-        let kept = || self.pieces[..self.count].iter().chain([&piece]);
+        let all = || self.pieces[..self.count].iter().chain([&piece]);
         let fits = self.count < MAX_PIECES
-            && kept().map(|piece| piece.touched).sum::<usize>() <= MAX_RESIDENT
-            && kept().map(|piece| piece.range.len).sum::<usize>() <= MAX_MAPPED;
+            && all().map(|piece| piece.touched).sum::<usize>() <= MAX_RESIDENT
+            && all().map(|piece| piece.range.len).sum::<usize>() <= MAX_MAPPED;
         if fits {
             self.pieces[self.count] = piece;
             self.count += 1;
@@ -45,17 +45,17 @@ impl Shelf {
     }
 }
 
-pub struct Spare(Lock<Shelf>);
+pub struct Spare(Lock<Kept>);
 
 impl Spare {
     pub fn new() -> Self {
-        Self(Lock::new(Rank::Provider, Shelf::default()))
+        Self(Lock::new(Rank::Provider, Kept::default()))
     }
 
     /// Unmaps what is kept. Returns whether there was any.
     fn clear(&self) -> bool {
-        let shelf = std::mem::take(&mut *self.0.lock());
-        shelf.pieces[..shelf.count].iter().filter(|piece| OS.free(piece.range).is_ok()).count() > 0
+        let kept = std::mem::take(&mut *self.0.lock());
+        kept.pieces[..kept.count].iter().filter(|piece| OS.free(piece.range).is_ok()).count() > 0
     }
 }
 

@@ -3,51 +3,42 @@
 use super::handle::{Chunk, Handle};
 use nix::sys::mman::ProtFlags;
 use nix::sys::stat::FileStat;
+use pool_base::records::{Map, Row, Table, library_heap};
 use pool_base::sys::file::{Descriptor, Fd};
 use pool_base::sys::lock::{Lock, Rank};
 use pool_base::sys::memory::{self, Mapping};
 use pool_base::sys::process;
-use pool_base::{Address, Order, Range, Ref, Table, Tree, TreeLinks, library_heap};
+use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
-use std::cell::Cell;
 
-/// A mapping of a chunk. Its cells belong to the lock.
+/// A chunk, and whether it is mapped for writing.
+type ViewKey = (Chunk, bool);
+
+/// A mapping of a chunk.
 struct View {
-    chunk: Chunk,
-    is_writable: bool,
     is_dma_buf: bool,
-    start: Address,
+    mapped: Range,
     descriptor: Descriptor,
     /// The most that the file is known to hold. An exporter's file only grows.
-    file_len: Cell<usize>,
-    open_blocks: Cell<usize>,
-    links: TreeLinks<Self>,
-}
-
-impl Order for View {
-    type Member = Self;
-    type Key = (Chunk, bool);
-    fn links(view: &Self) -> &TreeLinks<Self> {
-        &view.links
-    }
-    fn key(view: &Self) -> Self::Key {
-        (view.chunk, view.is_writable)
-    }
+    file_len: usize,
+    open_blocks: usize,
 }
 
 struct OpenBlock {
-    view: Ref<View>,
+    view: ViewKey,
     times: usize,
 }
 
 struct Imports {
-    views: Tree<View>,
+    views: Map<ViewKey, View>,
     /// Each range runs to the end of its view, since a block may be opened again after it has grown.
     blocks: Table<OpenBlock>,
 }
 
+const IS_MAPPED: &str = "a view stays while a block is open in it";
+
 static IMPORTS: Lock<Imports> =
-    Lock::new(Rank::Imports, Imports { views: Tree::new(), blocks: Table::new() });
+    Lock::new(Rank::Imports, Imports { views: Map::new(), blocks: Table::new() });
 
 /// Call this after the pools' handlers are installed, so that its lock is taken before theirs.
 pub fn install_fork_handlers() {
@@ -71,16 +62,13 @@ pub fn open(fd: Option<Fd>, handle: &[u8], is_writable: bool) -> Result<Range> {
         return Err(Cause::BadHandle("it belongs with another descriptor").into());
     }
     let mut imports = IMPORTS.lock();
-    let view = match (imports.views.get((handle.chunk, is_writable)), fd.zip(status)) {
-        (Some(view), _) => view,
-        (None, Some((fd, status))) => imports.map(fd, &status, &handle, is_writable)?,
-        (None, None) => {
-            return Err(Cause::InvalidState(
-                "no block of that chunk is open in that mode, so its descriptor is needed",
-            )
-            .into());
-        }
-    };
+    let view = (handle.chunk, is_writable);
+    if imports.views.get(view).is_none() {
+        let (fd, status) = fd.zip(status).ok_or(Cause::InvalidState(
+            "no block of that chunk is open in that mode, so its descriptor is needed",
+        ))?;
+        imports.map(fd, &status, &handle, is_writable)?;
+    }
     imports
         .note_open(view, &handle, status.as_ref())
         .inspect_err(|_| _ = imports.unmap_if_unused(view))
@@ -99,17 +87,15 @@ pub fn close(block: Address) -> Result<()> {
     }
     let view = open.view;
     imports.blocks.remove(block);
-    view.open_blocks.set(view.open_blocks.get() - 1);
+    imports.views.get_mut(view).expect(IS_MAPPED).open_blocks -= 1;
     imports.unmap_if_unused(view)
 }
 
 /// If `address` is in an opened block: the dma-buf that it is in, if any.
 pub(super) fn dma_buf_at(address: Address) -> Option<Option<Fd>> {
     let mut imports = IMPORTS.lock();
-    imports
-        .blocks
-        .find(address)
-        .map(|(_, open)| open.view.is_dma_buf.then(|| *open.view.descriptor))
+    let view = imports.blocks.find(address)?.1.view;
+    imports.views.get(view).map(|view| view.is_dma_buf.then(|| *view.descriptor))
 }
 
 /// A device has no length to check against.
@@ -131,74 +117,54 @@ fn check_len(handle: &Handle, file_len: usize) -> Result<()> {
 }
 
 impl Imports {
-    fn map(
-        &self,
-        fd: Fd,
-        status: &FileStat,
-        handle: &Handle,
-        is_writable: bool,
-    ) -> Result<Ref<View>> {
+    fn map(&mut self, fd: Fd, status: &FileStat, handle: &Handle, is_writable: bool) -> Result<()> {
         check_len(handle, len_of(status))?;
+        let room = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
         let (chunk, descriptor) = (handle.chunk, fd.duplicate()?);
         let mut mapping = Mapping::shared(fd, chunk.offset);
         mapping.access.set(ProtFlags::PROT_WRITE, is_writable);
-        let start = Address(mapping.map(chunk.len)?);
-        let view = library_heap::put(View {
-            chunk,
-            is_writable,
-            is_dma_buf: handle.is_dma_buf,
-            start,
-            descriptor,
-            file_len: Cell::new(0),
-            open_blocks: Cell::new(0),
-            links: TreeLinks::new(),
-        });
-        let view = view
-            .map_err(Cause::NoBookkeeping)
-            // SAFETY: mapped above, and never used.
-            .inspect_err(|_| _ = unsafe { memory::unmap(start.0, chunk.len) })?;
-        self.views.insert(view);
-        Ok(view)
+        let mapped = Range { start: Address(mapping.map(chunk.len)?), len: chunk.len };
+        let view =
+            View { is_dma_buf: handle.is_dma_buf, mapped, descriptor, file_len: 0, open_blocks: 0 };
+        self.views.insert(room, (chunk, is_writable), view);
+        Ok(())
     }
 
     fn note_open(
         &mut self,
-        view: Ref<View>,
+        key: ViewKey,
         handle: &Handle,
         status: Option<&FileStat>,
     ) -> Result<Range> {
+        let view = self.views.get_mut(key).expect(IS_MAPPED);
         match status {
-            Some(status) => view.file_len.set(len_of(status)),
-            None if handle.block_end() > view.file_len.get() => {
-                view.file_len.set(len_of(&view.descriptor.status()?))
+            Some(status) => view.file_len = len_of(status),
+            None if handle.block_end() > view.file_len => {
+                view.file_len = len_of(&view.descriptor.status()?)
             }
             None => {}
         }
-        check_len(handle, view.file_len.get())?;
-        let start = view.start + handle.block_offset;
+        check_len(handle, view.file_len)?;
+        let start = view.mapped.start + handle.block_offset;
         match self.blocks.find(start) {
             Some((range, open)) if range.start == start => open.times += 1,
             _ => {
-                let to_end = Range::between(start, view.start + view.chunk.len);
-                self.blocks
-                    .insert(to_end, OpenBlock { view, times: 1 })
-                    .map_err(|(error, _)| Cause::NoBookkeeping(error))?;
-                view.open_blocks.set(view.open_blocks.get() + 1);
+                let row = Row::reserve().map_err(Cause::NoBookkeeping)?;
+                let to_end = Range::between(start, view.mapped.end());
+                self.blocks.insert(row, to_end, OpenBlock { view: key, times: 1 });
+                view.open_blocks += 1;
             }
         }
         Ok(Range { start, len: handle.block_len })
     }
 
-    fn unmap_if_unused(&self, view: Ref<View>) -> Result<()> {
-        if view.open_blocks.get() > 0 {
+    fn unmap_if_unused(&mut self, key: ViewKey) -> Result<()> {
+        if self.views.get(key).expect(IS_MAPPED).open_blocks > 0 {
             return Ok(());
         }
-        self.views.remove(view);
+        let View { mapped, descriptor: _closed_last, .. } =
+            self.views.remove(key).expect(IS_MAPPED);
         // SAFETY: no block is open in it, and nothing leads to it now.
-        unsafe {
-            let View { start, chunk, descriptor: _closed_last, .. } = view.as_ptr().read();
-            library_heap::delete(view);
-            Ok(memory::unmap(start.0, chunk.len)?)
-        }
+        Ok(unsafe { memory::unmap(mapped.start.0, mapped.len) }?)
     }
 }

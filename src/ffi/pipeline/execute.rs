@@ -4,7 +4,7 @@ use super::boundary::Scene;
 use super::cast::{self, Output};
 use super::result::{POOL_SUCCESS, pool_result_t};
 use super::{handle_of, pipeline_of, pipeline_stage_t, pipeline_step_t, pipeline_t, step_of};
-use crate::ffi::providers::callbacks::pool_native_error_t;
+use crate::ffi::providers::ops::pool_native_error_t;
 use pool_base::Range;
 use pool_base::sys::process;
 use pool_error::Cause;

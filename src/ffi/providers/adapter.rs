@@ -1,13 +1,10 @@
 //! Calls the callbacks of a provider of the caller's own.
 
-use super::callbacks::{PROVIDER_ERROR_FATAL, pool_native_error_t, provider_ops_t};
+use super::ops::{pool_native_error_t, provider_ops_t};
 use super::provider::PROVIDER_FLAG_ZEROED;
-use super::result::{
-    POOL_ERROR_NOT_SUPPORTED, POOL_ERROR_OUT_OF_MEMORY, POOL_SUCCESS, pool_result_t,
-};
+use super::result::{POOL_ERROR_NOT_SUPPORTED, POOL_SUCCESS, pool_result_t};
 use pool_base::sys::process;
 use pool_base::{Address, Range};
-use pool_error::{Code, NativeError};
 use pool_provider::{Bid, Event, Events, Grant, Outcome, Source, Stream, Traits};
 use std::ffi::c_void;
 
@@ -19,6 +16,8 @@ pub(super) struct Callbacks {
 
 // SAFETY: the header says that callbacks may run on any thread, several at once.
 unsafe impl Sync for Callbacks {}
+// SAFETY: the same.
+unsafe impl Send for Callbacks {}
 
 /// Calls `callback` if there is one.
 fn invoke<F>(
@@ -30,18 +29,6 @@ fn invoke<F>(
         process::call_host(|| call(callback, &mut error))
     });
     if returned == POOL_SUCCESS { Ok(()) } else { Err(error.describe(returned)) }
-}
-
-pub(super) fn native_error(returned: pool_result_t, code: i32, message: &[u8]) -> NativeError {
-    let result = match returned {
-        POOL_ERROR_OUT_OF_MEMORY => Code::OutOfMemory,
-        POOL_ERROR_NOT_SUPPORTED => Code::NotSupported,
-        _ => Code::ProviderSpecific,
-    };
-    NativeError {
-        is_fatal: returned == PROVIDER_ERROR_FATAL,
-        ..NativeError::foreign(result, code, message)
-    }
 }
 
 impl Source for Callbacks {

@@ -1,9 +1,8 @@
 //! Providers made of other providers, or of a pool.
 
-use super::adapter::native_error;
 use super::boundary::Scene;
-use super::callbacks::PROVIDER_ERROR_FATAL;
 use super::cast::{self, Output, Versioned};
+use super::ops::{PROVIDER_ERROR_FATAL, native_error};
 use super::pool::pool_t;
 use super::provider::{check_flags, create, provider_t, share};
 use super::result::{

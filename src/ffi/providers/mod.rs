@@ -10,7 +10,9 @@ mod dma;
 
 mod gpu;
 
-pub mod callbacks;
+pub mod ops;
+
+mod callbacks;
 
 mod adapter;
 

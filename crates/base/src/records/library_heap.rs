@@ -19,6 +19,14 @@ pub fn reserve<T>() -> sys::Result<Blank<T>> {
     grow_for(Heap::reserve)
 }
 
+/// Keeps a record for good. It is made once there is room, so that it can be made in place.
+#[inline(always)]
+pub fn keep<T>(make: impl FnOnce() -> T) -> sys::Result<&'static mut T> {
+    let room = reserve::<T>()?;
+    // SAFETY: it is written whole, nothing owns it any more, and this heap is never dismantled.
+    Ok(unsafe { room.write_with(|place| place.write(make())).into_raw().as_mut() })
+}
+
 /// Runs `work`, again with more memory whenever it finds the heap full.
 pub fn grow_for<T>(mut work: impl FnMut(&Heap) -> Result<T, HeapFull>) -> sys::Result<T> {
     loop {

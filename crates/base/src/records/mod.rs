@@ -14,6 +14,7 @@ mod map;
 mod owned;
 mod pages;
 mod ranges;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -24,3 +25,4 @@ pub use map::{Map, Node};
 pub use owned::{Blank, Owned, Stock};
 pub use pages::LINE;
 pub use ranges::{Cursor, Ranges, Region, Search, Side, Span, Spares};
+pub use table::{Row, Table};

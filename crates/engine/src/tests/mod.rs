@@ -23,7 +23,7 @@ impl TestPool {
     }
 
     fn on(source: impl Source + 'static, options: Options<'_>) -> Self {
-        let provider = registry::create(b"test", Ok(source)).unwrap().address();
+        let provider = registry::create(b"test", Ok(source)).unwrap();
         let pool = Self::new(&Options { provider: Some(provider), ..options });
         registry::destroy(provider).unwrap();
         pool

@@ -4,12 +4,13 @@
 
 use crate::Record;
 use once_cell::unsync::OnceCell;
+use pool_base::Address;
+use pool_base::records::{Blank, Map, Node, library_heap};
 use pool_base::sys::heartbeat::Heartbeat;
 use pool_base::sys::lock::{Guard, Lock, Rank, RawLock};
 use pool_base::sys::process::ExitHook;
 use pool_base::sys::tls;
-use pool_base::{Address, List, ListLinks, Listed, Order, Ref, Tree, TreeLinks, library_heap};
-use std::cell::{Cell, RefCell};
+use std::cell::{RefCell, RefMut};
 use std::ffi::c_void;
 
 /// Slots below this are served by the inlined fast path. Slot 0 is nobody's.
@@ -20,46 +21,41 @@ const HEARTBEATS_TO_CHECK: usize = 4;
 const FIRST_ROUND: usize = 1;
 const SECOND_ROUND: usize = 2;
 
-/// Never freed. The registry's lock guards all but `errors`, which is the occupant's.
+/// A slot, which lasts for good and has one thread after another.
 pub struct Thread {
     pub slot: usize,
-    occupied: Cell<bool>,
+    /// Beats while the slot is among the registry's occupied ones.
     heartbeat: Heartbeat,
-    among_occupied: ListLinks<Self>,
-    among_vacant: TreeLinks<Self>,
-    pub errors: RefCell<Record>,
+    errors: RefCell<Record>,
 }
 
-impl Listed for Thread {
-    fn links(&self) -> &ListLinks<Self> {
-        &self.among_occupied
+// SAFETY: only the registry touches the heartbeat, under its lock. Only the occupant touches the
+// errors, and a slot changes hands under that lock.
+unsafe impl Sync for Thread {}
+
+impl PartialEq for Thread {
+    fn eq(&self, other: &Self) -> bool {
+        self.slot == other.slot
     }
 }
 
-impl Order for Thread {
-    type Member = Self;
-    type Key = usize;
-    fn links(thread: &Self) -> &TreeLinks<Self> {
-        &thread.among_vacant
-    }
-    fn key(thread: &Self) -> usize {
-        thread.slot
-    }
-}
-
+/// Each slot is in one map or the other, by its number. Its node moves with it.
 pub struct Registry {
-    occupied: List<Thread>,
-    vacant: Tree<Thread>,
-    last_slot: usize,
+    occupied: Map<usize, &'static Thread>,
+    vacant: Map<usize, &'static Thread>,
+    /// The occupied slot whose heartbeat was checked last.
+    last_checked: usize,
     exit_hook: OnceCell<ExitHook>,
 }
+
+type Entry = (&'static Thread, Blank<Node<usize, &'static Thread>>);
 
 static REGISTRY: Lock<Registry> = Lock::new(
     Rank::Threads,
     Registry {
-        occupied: List::new(),
-        vacant: Tree::new(),
-        last_slot: 0,
+        occupied: Map::new(),
+        vacant: Map::new(),
+        last_checked: 0,
         exit_hook: OnceCell::new(),
     },
 );
@@ -75,19 +71,26 @@ pub fn raw_lock() -> &'static RawLock {
 
 /// This thread's record, if it has needed one before.
 #[inline]
-pub fn existing() -> Option<Ref<Thread>> {
+pub fn existing() -> Option<&'static Thread> {
     // SAFETY: the word is 0 or a record, and records are never freed.
-    unsafe { Ref::from_ptr(Address(tls::THREAD.get()).pointer()) }
+    unsafe { Address(tls::THREAD.get()).pointer::<Thread>().as_ref() }
 }
 
 /// This thread's record, or `None` if there is no memory for one.
 #[inline]
-pub fn current() -> Option<Ref<Thread>> {
+pub fn current() -> Option<&'static Thread> {
     existing().or_else(enrol)
 }
 
+/// This thread's record of failures, which it must give back before it exits. `None` if it has none,
+/// or has borrowed it already.
+#[inline]
+pub(super) fn own_record() -> Option<RefMut<'static, Record>> {
+    existing()?.errors.try_borrow_mut().ok()
+}
+
 #[cold]
-fn enrol() -> Option<Ref<Thread>> {
+fn enrol() -> Option<&'static Thread> {
     let thread = registry().admit()?;
     call_at_exit(FIRST_ROUND);
     Some(thread)
@@ -103,52 +106,68 @@ fn call_at_exit(round: usize) {
 
 impl Registry {
     /// Whether no thread has this slot, so that its caches are the lock holder's to change.
-    pub fn is_vacant(&self, thread: Ref<Thread>) -> bool {
+    pub fn is_vacant(&mut self, thread: &Thread) -> bool {
+        if self.occupied.get(thread.slot).is_none() {
+            return true;
+        }
         // SAFETY: an occupied slot's heartbeat is running, and only changes under this lock.
-        if thread.occupied.get() && unsafe { thread.heartbeat.has_died() } {
+        let has_died = unsafe { thread.heartbeat.has_died() };
+        if has_died {
             self.vacate(thread);
         }
-        !thread.occupied.get()
+        has_died
     }
 
-    fn admit(&mut self) -> Option<Ref<Thread>> {
+    fn admit(&mut self) -> Option<&'static Thread> {
         // A thread that first called in its last round of destructors never reached `on_exit`.
         for _ in 0..HEARTBEATS_TO_CHECK {
-            self.occupied.rotate().map(|thread| self.is_vacant(thread));
+            self.check_next_heartbeat();
         }
-        let thread = match self.vacant.first() {
-            Some(thread) => {
-                self.vacant.remove(thread);
-                thread.errors.borrow_mut().clear();
-                thread
-            }
-            None => self.open_slot()?,
-        };
-        thread.occupied.set(true);
-        self.occupied.push_back(thread);
+        let (thread, room) = self.take_vacant().or_else(|| self.open_slot())?;
+        self.occupied.insert(room, thread.slot, thread);
         // SAFETY: a vacant slot's heartbeat is stopped, and this is under the lock.
         unsafe { thread.heartbeat.start() };
-        tls::THREAD.set(thread.address().0);
+        tls::THREAD.set(Address::of(thread).0);
         tls::FAST_SLOT.set(if thread.slot < FAST_SLOTS { thread.slot } else { 0 });
         Some(thread)
     }
 
-    fn open_slot(&mut self) -> Option<Ref<Thread>> {
-        let thread = library_heap::put(Thread {
-            slot: self.last_slot + 1,
-            occupied: Cell::new(false),
-            heartbeat: Heartbeat::new(),
-            among_occupied: ListLinks::new(),
-            among_vacant: TreeLinks::new(),
-            errors: RefCell::new(Record::new()),
-        });
-        thread.inspect(|thread| self.last_slot = thread.slot).ok()
+    fn check_next_heartbeat(&mut self) {
+        let next = self.occupied.at_least(self.last_checked + 1).or_else(|| self.occupied.first());
+        if let Some((slot, &thread)) = next {
+            self.last_checked = slot;
+            self.is_vacant(thread);
+        }
     }
 
-    fn vacate(&self, thread: Ref<Thread>) {
-        thread.occupied.set(false);
-        self.occupied.remove(thread);
-        self.vacant.insert(thread);
+    /// The lowest, since only low slots have the fast path.
+    fn take_vacant(&mut self) -> Option<Entry> {
+        let (thread, room) = self.vacant.take(self.vacant.first()?.0)?;
+        thread.errors.borrow_mut().clear();
+        Some((thread, room))
+    }
+
+    fn open_slot(&self) -> Option<Entry> {
+        let room = library_heap::reserve().ok()?;
+        let thread =
+            library_heap::keep(|| {
+                const {
+                    Thread {
+                        slot: 0,
+                        heartbeat: Heartbeat::new(),
+                        errors: RefCell::new(Record::new()),
+                    }
+                }
+            })
+            .ok()?;
+        thread.slot = self.occupied.len() + self.vacant.len() + 1;
+        Some((thread, room))
+    }
+
+    fn vacate(&mut self, thread: &Thread) {
+        if let Some((thread, room)) = self.occupied.take(thread.slot) {
+            self.vacant.insert(room, thread.slot, thread);
+        }
     }
 }
 
@@ -158,7 +177,7 @@ extern "C" fn on_exit(round: *mut c_void) {
         // The host's destructors may still want this thread's last error.
         return call_at_exit(SECOND_ROUND);
     }
-    let registry = registry();
+    let mut registry = registry();
     tls::THREAD.set(0);
     tls::FAST_SLOT.set(0);
     // SAFETY: this thread started it in `admit`.

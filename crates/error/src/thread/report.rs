@@ -1,7 +1,8 @@
 //! Delivers a failure: to the thread's record, to the host's handler, and to stderr if asked.
 
+use super::current;
 use super::environment::read_switch;
-use super::{current, existing};
+use super::registry::own_record;
 use crate::{Call, Error, Failure, History, Identity, Record, Trace};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::sys::process::{self, print};
@@ -51,8 +52,7 @@ pub fn read_backtrace_switch() {
 
 /// Reads this thread's record. `None` if it has none, and so no failure to tell of.
 pub fn with_record<T>(read: impl FnOnce(&mut Record) -> T) -> Option<T> {
-    existing()
-        .and_then(|thread| thread.errors.try_borrow_mut().ok().map(|mut record| read(&mut record)))
+    own_record().map(|mut record| read(&mut record))
 }
 
 /// Where a failure arose.
@@ -68,8 +68,9 @@ pub enum Stack<'a> {
 /// Reports the failure of the call in progress. `must_print` even if failures in general are not.
 #[inline(always)]
 pub fn fail(failure: &Failure, was_allocating: bool, stack: Stack<'_>, must_print: bool) {
-    let thread = current();
-    match thread.as_ref().and_then(|thread| thread.errors.try_borrow_mut().ok()) {
+    current();
+    // Not in a closure, whose frame would have to be unwound too.
+    match own_record() {
         Some(mut record) => {
             record.store(failure, was_allocating);
             match stack {
@@ -117,7 +118,7 @@ pub fn announce_as(job: &'static str, pool: Option<Identity>, error: &Error) {
         pool,
         stage: None,
         error: error.to_detail(),
-        usage: None,
+        occupancy: None,
         history: History::default(),
     };
     if PRINTING.load(Relaxed) {

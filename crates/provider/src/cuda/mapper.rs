@@ -5,8 +5,9 @@
 use super::api::{self, Access, Allocation, Api, Properties, call};
 use super::context::Context;
 use crate::Outcome;
+use pool_base::records::{Row, Table};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
-use pool_base::{Address, MIB, Range, Table};
+use pool_base::{Address, MIB, Range};
 
 const MAX_DEVICES: usize = 64;
 /// From this size, it is worth asking whether there is room before taking it granule by granule.
@@ -85,15 +86,12 @@ impl Mapper {
 
     fn map(&self, api: &Api, start: Address) -> Outcome {
         let (len, mut allocation) = (self.granule, 0);
+        let row = Row::reserve()?;
         call!(api, cuMemCreate(&mut allocation, len, &self.properties, 0))?;
-        let mapped = call!(api, cuMemMap(start, len, 0, allocation, 0)).and_then(|()| {
-            let noted = self.mapped.lock().insert(Range { start, len }, allocation);
-            noted.map_err(|(error, _)| {
-                let _ = call!(api, cuMemUnmap(start, len));
-                error.into()
-            })
-        });
-        mapped.inspect_err(|_| _ = call!(api, cuMemRelease(allocation)))
+        call!(api, cuMemMap(start, len, 0, allocation, 0))
+            .inspect_err(|_| _ = call!(api, cuMemRelease(allocation)))?;
+        self.mapped.lock().insert(row, Range { start, len }, allocation);
+        Ok(())
     }
 
     pub fn is_backed_at(&self, address: Address) -> bool {

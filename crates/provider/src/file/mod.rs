@@ -13,10 +13,11 @@ use super::{Backing, Bid, Grant, Outcome, Purpose, Source, Traits};
 use nix::errno::Errno;
 use nix::sys::mman::MapFlags;
 use open::Opened;
+use pool_base::records::{Row, Table};
 use pool_base::sys::SystemError;
 use pool_base::sys::lock::{Lock, RawLock};
 use pool_base::sys::memory::{self, Mapping};
-use pool_base::{Address, Range, Table};
+use pool_base::{Address, Range};
 use pool_error::NativeError;
 
 pub struct File {
@@ -91,22 +92,14 @@ impl Source for File {
     }
 
     fn allocate(&self, Bid { wish: len, alignment, .. }: Bid) -> Outcome<Grant> {
+        let row = Row::reserve()?;
         let mut books = self.books.lock();
         let offsets = books.space.take(len, self.traits.granularity, "file")?;
         let piece = Piece { offset: offsets.start.0, is_exported: false };
-        let mapped =
-            self.mapping(piece.offset).map_aligned(len, alignment).map_err(explain_mmap).and_then(
-                |start| {
-                    let range = Range { start: Address(start), len };
-                    books
-                        .pieces
-                        .insert(range, piece)
-                        .inspect_err(|_| _ = unmap(range))
-                        .map_err(|(error, _)| error)?;
-                    Ok(range)
-                },
-            );
-        let range = mapped.inspect_err(|_| books.space.give_back(offsets))?;
+        let mapped = self.mapping(piece.offset).map_aligned(len, alignment).map_err(explain_mmap);
+        let start = Address(mapped.inspect_err(|_| books.space.give_back(offsets))?);
+        let range = Range { start, len };
+        books.pieces.insert(row, range, piece);
         let dirty = books.fresh_from.saturating_sub(piece.offset).min(len);
         books.fresh_from = books.fresh_from.max(offsets.end().0);
         Ok(Grant { range, dirty })

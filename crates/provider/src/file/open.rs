@@ -8,10 +8,11 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::mman::MapFlags;
 use nix::sys::stat::{FileStat, major, minor};
+use pool_base::records::Table;
 use pool_base::sys::file::{self, Descriptor, Fd, Namespace};
 use pool_base::sys::lock::{Lock, Rank};
 use pool_base::sys::memory;
-use pool_base::{Address, Bytes, Escaped, GIB, Range, Table, Text};
+use pool_base::{Address, Bytes, Escaped, GIB, Range, Text};
 use pool_error::{Code, NativeError};
 use std::ffi::CStr;
 

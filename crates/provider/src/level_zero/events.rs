@@ -3,44 +3,51 @@
 use super::LevelZero;
 use super::api::{self, Api, EXIT, Handle, NONE, call};
 use crate::{Event, Events, Outcome, Stream, StreamId};
+use pool_base::records::{Map, library_heap};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
-use pool_base::{Address, List, ListLinks, Listed, Ref, library_heap};
 use pool_error::{Code, NativeError};
 
 const EVENTS_PER_POOL: u32 = 64;
 
-/// An [`Event`] is the address of one. Its links belong to the stock's lock.
-struct Record {
-    event: Handle,
-    /// Set in a pool's first event, which is the last of them to be destroyed.
-    pool: Option<Handle>,
-    links: ListLinks<Self>,
+/// Each event is in one map or the other, by its handle. With a pool's first event goes the pool.
+struct Books {
+    idle: Map<Handle, Option<Handle>>,
+    in_use: Map<Handle, Option<Handle>>,
 }
 
-impl Listed for Record {
-    fn links(&self) -> &ListLinks<Self> {
-        &self.links
-    }
-}
-
-/// The events that are not in use.
-pub struct Stock(Lock<List<Record>>);
+/// An [`Event`] is one of its handles, or `NONE` for the event that stands in for one during exit.
+pub struct Stock(Lock<Books>);
 
 impl Stock {
     pub fn new() -> Self {
-        Self(Lock::new(Rank::Provider, List::new()))
+        Self(Lock::new(Rank::Provider, Books { idle: Map::new(), in_use: Map::new() }))
     }
 
     pub fn raw_lock(&self) -> &RawLock {
         self.0.raw()
     }
 
-    fn take(&self, api: &Api, context: Handle) -> Outcome<Ref<Record>> {
+    fn take(&self, api: &Api, context: Handle) -> Outcome<Handle> {
         loop {
-            if let Some(record) = self.0.lock().pop_front() {
-                return Ok(record);
+            if let Some(event) = self.take_idle() {
+                return Ok(event);
             }
             self.add_pool(api, context)?;
+        }
+    }
+
+    fn take_idle(&self) -> Option<Handle> {
+        let mut books = self.0.lock();
+        let (event, _) = books.idle.first()?;
+        let (pool, room) = books.idle.take(event)?;
+        books.in_use.insert(room, event, pool);
+        Some(event)
+    }
+
+    fn give_back(&self, event: Handle) {
+        let mut books = self.0.lock();
+        if let Some((pool, room)) = books.in_use.take(event) {
+            books.idle.insert(room, event, pool);
         }
     }
 
@@ -53,31 +60,20 @@ impl Stock {
     }
 
     fn add_event(&self, api: &Api, pool: Handle, index: u32) -> Outcome {
+        let room = library_heap::reserve()?;
         let (mut event, descriptor) = (NONE, api::event(index));
         call!(api, zeEventCreate(pool, &descriptor, &mut event))?;
-        let record = Record { event, pool: (index == 0).then_some(pool), links: ListLinks::new() };
-        let record =
-            library_heap::put(record).inspect_err(|_| _ = call!(api, zeEventDestroy(event)))?;
-        self.0.lock().push_back(record);
+        self.0.lock().idle.insert(room, event, (index == 0).then_some(pool));
         Ok(())
     }
 
     /// Every event has been given back.
     pub fn clear(&mut self, api: &Api) {
-        let records = std::mem::replace(&mut *self.0.lock(), List::new());
-        records.iter().for_each(|record| _ = call!(api, zeEventDestroy(record.event)));
-        while let Some(record) = records.pop_front() {
-            record.pool.inspect(|&pool| _ = call!(api, zeEventPoolDestroy(pool)));
-            // SAFETY: only the list led to it.
-            unsafe { library_heap::delete(record) };
-        }
+        let idle = std::mem::replace(&mut self.0.lock().idle, Map::new());
+        idle.iter().for_each(|(event, _)| _ = call!(api, zeEventDestroy(event)));
+        let pools = idle.iter().filter_map(|(_, &pool)| pool);
+        pools.for_each(|pool| _ = call!(api, zeEventPoolDestroy(pool)));
     }
-}
-
-/// `None` for the event that stands in for one during exit.
-fn record_of(Event(event): Event) -> Option<Ref<Record>> {
-    // SAFETY: what `record` returned, and records last as long as their provider.
-    unsafe { Ref::from_ptr(event.pointer()) }
 }
 
 impl Events for LevelZero {
@@ -97,26 +93,26 @@ impl Events for LevelZero {
         let stream = stream.expect("it does not offer events on all streams");
         self.identify(stream)?;
         let api = &self.api;
-        let recorded = self.stock.take(api, self.options.context).and_then(|record| {
-            call!(api, zeEventHostReset(record.event))
-                .and_then(|()| {
-                    call!(api, zeCommandListAppendBarrier(stream.0, record.event, 0, NONE))
-                })
-                .inspect_err(|_| self.stock.0.lock().push_back(record))
-                .map(|()| record.address())
+        let recorded = self.stock.take(api, self.options.context).and_then(|event| {
+            call!(api, zeEventHostReset(event))
+                .and_then(|()| call!(api, zeCommandListAppendBarrier(stream.0, event, 0, NONE)))
+                .inspect_err(|_| self.stock.give_back(event))
+                .map(|()| event)
         });
-        EXIT.forgive(recorded, Address(0)).map(Event)
+        EXIT.forgive(recorded, NONE).map(Event)
     }
 
-    fn is_done(&self, event: Event) -> Outcome<bool> {
-        let Some(record) = record_of(event) else { return Ok(true) };
-        match call!(self.api, zeEventQueryStatus(record.event)) {
+    fn is_done(&self, Event(event): Event) -> Outcome<bool> {
+        if event == NONE {
+            return Ok(true);
+        }
+        match call!(self.api, zeEventQueryStatus(event)) {
             Err(error) if error.code == api::NOT_READY => Ok(false),
             outcome => EXIT.forgive(outcome, ()).map(|()| true),
         }
     }
 
-    fn destroy(&self, event: Event) {
-        record_of(event).inspect(|&record| self.stock.0.lock().push_back(record));
+    fn destroy(&self, Event(event): Event) {
+        self.stock.give_back(event);
     }
 }
