@@ -65,6 +65,7 @@ static void *fail_for_addresses(void *unused) {
   CHECK_EQ(setrlimit(RLIMIT_AS, &(struct rlimit){MIB, MIB}), 0);
   CHECK(!pool_malloc(pool, 40 * MIB));
   CHECK_EQ(errno, ENOMEM);
+  CHECK_CONTAINS(exception_get_what_with_backtrace(), "\n  #0 0x");
   return unused;
 }
 
@@ -105,6 +106,40 @@ static void *create_and_fail(void *unused) {
 
 TEST(providers_fit) {
   on_small_stack(create_and_fail);
+}
+
+static void *load_drivers(void *unused) {
+  provider_t *provider;
+  // The second loads, but is no driver.
+  FOR_EACH(exists, false, true) {
+    provider_cuda_options_t options = {.struct_size = sizeof options,
+                                       .library = exists ? "libm.so.6" : "libno_such_driver.so"};
+    CHECK_EQ(provider_create_cuda(&options, &provider), POOL_ERROR_NOT_SUPPORTED);
+  }
+  return unused;
+}
+
+TEST(loading_a_driver_fits) {
+  on_small_stack(load_drivers);
+}
+
+static void use_4_kib(void *calls, const exception_info_t *info) {
+  volatile char bytes[4 * KIB];
+  for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = info->what[0];
+  ++*(int *)calls;
+}
+
+static void *fail_once(void *unused) {
+  CHECK(!pool_malloc(pool, 17 * MIB));
+  return unused;
+}
+
+TEST(the_error_handler_has_room_of_its_own) {
+  int calls = 0;
+  pool = new_pool(NULL, .limit = 16 * MIB);
+  exception_set_handler(use_4_kib, &calls);
+  on_small_stack(fail_once);
+  CHECK_EQ(calls, 1);
 }
 
 static void *use_nested(void *unused) {

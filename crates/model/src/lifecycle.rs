@@ -129,7 +129,7 @@ impl Pipeline {
         }
         let (is_lazy, loader_threads) = (options.is_lazy, options.loader_threads);
         let room = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
-        let owner = Self::build(paths, options)?;
+        let owner = Self::build(Catalogue::open(paths, options.is_direct)?, options)?;
         owner.load_residents()?;
         // SAFETY: the owner joins the threads before it frees the pipeline.
         unsafe { owner.start_loaders(loader_threads) }?;
@@ -141,8 +141,10 @@ impl Pipeline {
         Ok(handle)
     }
 
-    fn build(paths: &[&[u8]], options: Options<'_>) -> Result<Owner> {
-        let Catalogue { files, models, .. } = Catalogue::open(paths, options.is_direct)?;
+    /// Not inlined, so that its frame is off the stack while the files are parsed.
+    #[inline(never)]
+    fn build(catalogue: Catalogue, options: Options<'_>) -> Result<Owner> {
+        let Catalogue { files, models, .. } = catalogue;
         let (mut stages, mut residents) = stage::divide(models, &options.layer_prefixes)?;
         let Plan { slot_of, buffers } = plan(&mut stages, &mut residents, &options)?;
         for stage in stages.iter_mut().chain(&mut residents) {

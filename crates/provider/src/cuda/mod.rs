@@ -37,7 +37,13 @@ pub struct Cuda {
 impl Cuda {
     #[inline(never)]
     pub fn open(options: &Options<'_>) -> Outcome<Self> {
-        let (context, memory) = (Context::open(options)?, options.memory);
+        Self::in_context(Context::open(options)?, options)
+    }
+
+    /// A function of its own, so that its frame is off the stack while the driver is loaded.
+    #[inline(never)]
+    fn in_context(context: Context, options: &Options<'_>) -> Outcome<Self> {
+        let memory = options.memory;
         if memory == GpuMemory::Managed && !context.has(api::HAS_MANAGED_MEMORY)? {
             return Err(NativeError::new(Code::NotSupported, "the device has no managed memory"));
         }
