@@ -1,4 +1,4 @@
-//! A stack for reading symbols, which takes more than a small thread or coroutine has.
+//! A stack for reading symbols and loading drivers, which take more than a small thread or coroutine has.
 //!
 //! `swapcontext` would do, but AddressSanitizer prints a warning at its first use.
 
