@@ -62,6 +62,8 @@ TEST(and_in_the_child_of_such_a_thread) {
 }
 
 static void *fail_for_addresses(void *unused) {
+  // The first backtrace maps the room for its text. The second has no stack but the thread's.
+  CHECK(!pool_malloc(NULL, 1) && *exception_get_what_with_backtrace());
   CHECK_EQ(setrlimit(RLIMIT_AS, &(struct rlimit){MIB, MIB}), 0);
   CHECK(!pool_malloc(pool, 40 * MIB));
   CHECK_EQ(errno, ENOMEM);
