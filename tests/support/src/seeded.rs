@@ -8,13 +8,14 @@ pub fn seeded(cases: u32) -> Config {
     let seeds: u32 = env::var("POOL_TEST_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
     let from_environment = Config::default();
     Config {
-        cases: seeds * if cfg!(miri) { 2 } else { cases },
+        cases: seeds * if cfg!(miri) { cases.min(2) } else { cases },
         rng_seed: match from_environment.rng_seed {
             RngSeed::Random => RngSeed::Fixed(1),
             chosen => chosen,
         },
         failure_persistence: None,
-        max_shrink_iters: if cfg!(miri) { 0 } else { 4096 },
+        max_shrink_iters: 100_000,
+        max_shrink_time: 30_000,
         ..from_environment
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{Address, Range};
 use nix::errno::Errno;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::Mutex;
 
 /// Miri unmaps only whole mappings, so each stays until none of its bytes are left.
@@ -47,4 +47,16 @@ extern "C" fn pthread_setcancelstate(_state: c_int, _previous: *mut c_int) -> c_
 #[unsafe(no_mangle)]
 extern "C" fn secure_getenv(_name: *const c_char) -> *const c_char {
     std::ptr::null()
+}
+
+/// A heartbeat then beats until it is stopped.
+#[unsafe(no_mangle)]
+extern "C" fn pthread_mutexattr_setrobust(_attributes: *mut c_void, _robust: c_int) -> c_int {
+    libc::ENOTSUP
+}
+
+/// Leaves the limit as the caller has set it, which is none.
+#[unsafe(no_mangle)]
+extern "C" fn getrlimit(_resource: c_uint, _limit: *mut libc::rlimit) -> c_int {
+    -1
 }
