@@ -6,6 +6,10 @@ use std::time::Duration;
 /// Milliseconds since an arbitrary start, a scheduler tick behind at most. No system call.
 #[inline]
 pub fn now_ms() -> u64 {
+    // Every execution of a model must take the same steps.
+    if cfg!(loom) {
+        return 0;
+    }
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: it writes only `time`.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
@@ -30,6 +34,9 @@ pub fn outlast_timestamp(seconds: i64, nanoseconds: i64) {
 
 /// Lets other threads run for a moment.
 pub fn nap() {
+    #[cfg(loom)]
+    loom::thread::yield_now();
+    #[cfg(not(loom))]
     sleep(Duration::from_micros(50));
 }
 

@@ -3,7 +3,7 @@
 use super::{Result, SystemError};
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 unsafe extern "C" {
@@ -102,12 +102,17 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
+#[cfg(loom)]
+pub use crate::sync::ExitHook;
+
 /// Runs a function when a thread that armed it exits.
+#[cfg(not(loom))]
 #[derive(Clone, Copy)]
 pub struct ExitHook(libc::pthread_key_t);
 
+#[cfg(not(loom))]
 impl ExitHook {
-    pub fn new(on_exit: extern "C" fn(*mut c_void)) -> nix::Result<Self> {
+    pub fn new(on_exit: extern "C" fn(*mut std::ffi::c_void)) -> nix::Result<Self> {
         let mut key = 0;
         // SAFETY: a valid output, and the library is never unloaded.
         match unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } {

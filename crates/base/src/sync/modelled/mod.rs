@@ -8,12 +8,14 @@
 
 mod atomic;
 mod cell;
+mod exit;
 mod futex;
 pub mod race;
 
 pub use atomic::*;
 pub use cell::{Cell, note_read, note_write};
 pub(crate) use cell::{note_allocated, note_freed};
+pub use exit::{ExitHook, exit_thread};
 pub(crate) use futex::{futex_wait, futex_wake_one};
 pub use loom::sync::{Condvar, Mutex, MutexGuard};
 
