@@ -14,7 +14,7 @@ static void require_hook(void) {
 // What each call below starts from.
 static mock_t *mock;
 static provider_t *fixed;
-static pool_t *pool;
+static pool_t *pool, *bystander;
 static void *small, *large, *outsized, *parked, *direct, *out;
 static char buffer[64 * KIB];
 
@@ -22,6 +22,7 @@ static void set_the_scene(void) {
   mock = new_mock(.commit = true, .purge = true, .copy = true, .fill = true, .capacity = 64 * MIB);
   fixed = new_fixed(buffer, sizeof buffer);
   pool = new_pool(mock->provider, .chunk_size = 4 * MIB);
+  bystander = bystander ? bystander : new_pool(NULL);
   small = BLOCK(pool_malloc(pool, 48));
   large = BLOCK(pool_malloc(pool, MIB));
   outsized = BLOCK(pool_malloc(pool, 8 * MIB));
@@ -31,12 +32,35 @@ static void set_the_scene(void) {
   exception_clear();
 }
 
+static size_t halts;
+
+static bool has_halted(void) {
+  return pool_get_stats(pool, &(pool_stats_t){.struct_size = 8}) == POOL_ERROR_PANIC;
+}
+
+// Each call that needs more than a block's state says why it fails, and the memory still goes back.
+static void check_halted(void) {
+  halts++;
+  FOR_EACH(size, 48, 200, MIB) CHECK_NO_BLOCK(pool_malloc(pool, size), POOL_ERROR_PANIC);
+  CHECK_CONTAINS(exception_get_what(), "a panic in an earlier call has halted the pool");
+  CHECK_CONTAINS(exception_get_what(), "test panic under a lock");
+  CHECK_EQ(pool_free(pool, large), POOL_ERROR_PANIC);
+  CHECK_EQ(pool_trim(pool, 0), POOL_ERROR_PANIC);
+  CHECK_EQ(pool_reset(pool), POOL_ERROR_PANIC);
+  CHECK_OK(pool_save_report(NULL, POOL_REPORT_TABLE, "/dev/null"));
+  CHECK_OK(pool_destroy(pool));
+  CHECK_EQ(pool_free(NULL, small), POOL_ERROR_INVALID_POINTER);
+}
+
 static void use_everything(void *pool_survives) {
-  if (pool_survives) {
+  if (pool_survives && has_halted()) {
+    check_halted();
+  } else if (pool_survives) {
     check_sound(pool);
     CHECK_OK(pool_trim(pool, 0));
     CHECK_OK(pool_destroy(pool));
   }
+  check_sound(bystander);
   pool_t *other = new_pool(NULL);
   CHECK_OK(pool_free(NULL, BLOCK(pool_malloc(other, 48))));
   CHECK_OK(pool_destroy(other));
@@ -117,6 +141,53 @@ RETURNING_CODE(in_native_error, provider_get_last_native_error(fixed, NULL, NULL
 RETURNING_CODE(in_get_info, exception_get_info(&(exception_info_t){.struct_size = 8}))
 // Nobody can tell how far it got, so the pool is not used again.
 PANIC_TEST(in_pool_destroy, pool_destroy(pool), pool_destroy(pool), false)
+
+static void halt_in_a_free(void) {
+  require_hook();
+  set_the_scene();
+  // The first point is in the export, and the second under the arena's lock.
+  arm_panic(2);
+  CHECK_EQ(pool_free(pool, large), POOL_ERROR_PANIC);
+}
+
+TEST(under_a_pools_lock_halts_that_pool_alone) {
+  halt_in_a_free();
+  on_new_thread(use_everything, &pool);
+  CHECK_EQ(halts, 1);
+  CHECK_EQ(mock->allocations, 0);
+}
+
+TEST(outside_a_pools_locks_halts_nothing) {
+  require_hook();
+  set_the_scene();
+  arm_panic(1);
+  CHECK_EQ(pool_free(pool, large), POOL_ERROR_PANIC);
+  use_everything(&pool);
+  CHECK_EQ(halts, 0);
+}
+
+TEST(has_halted_a_pool_that_is_then_forked) {
+  halt_in_a_free();
+  in_child(use_everything, &pool);
+}
+
+TEST(has_halted_a_pool_that_another_borrows_from) {
+  require_hook();
+  set_the_scene();
+  provider_t *lender;
+  CHECK_OK(provider_create_from_pool(pool, NULL, &lender));
+  pool_t *child = new_pool(lender);
+  void *block = BLOCK(pool_malloc(child, 64));
+  arm_panic(2);
+  CHECK_EQ(pool_free(pool, large), POOL_ERROR_PANIC);
+  CHECK(!pool_malloc(child, 8 * MIB));
+  CHECK_CONTAINS(exception_get_what(), "has halted the pool");
+  CHECK_OK(pool_free(child, block));
+  CHECK_EQ(pool_destroy(pool), POOL_ERROR_INVALID_STATE);
+  CHECK_EQ(pool_destroy(child), POOL_ERROR_PANIC);
+  CHECK_OK(pool_destroy(pool));
+  CHECK_EQ(mock->allocations, 0);
+}
 
 #define CHECK_CAUGHT(check)                           \
   do {                                                \

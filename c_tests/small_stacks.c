@@ -151,11 +151,16 @@ static void *use_nested(void *unused) {
   return unused;
 }
 
-TEST(a_pool_within_a_pool_fits) {
-  provider_t *lender;
-  CHECK_OK(provider_create_from_pool(new_pool(device()), NULL, &lender));
-  pool = new_pool(lender);
-  on_small_stack(use_nested);
+TEST(pools_within_pools_fit) {
+  FOR_EACH(parents, 1, 2, 8) {
+    pool = new_pool(device());
+    for (size_t depth = 0; depth < parents; depth++) {
+      provider_t *lender;
+      CHECK_OK(provider_create_from_pool(pool, NULL, &lender));
+      pool = new_pool(lender);
+    }
+    on_small_stack(use_nested);
+  }
 }
 
 static void *stream_stages(void *unused) {

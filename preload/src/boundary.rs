@@ -5,9 +5,9 @@ use crate::settings::BadFree;
 use nix::errno::Errno;
 use pool_base::sys::tls;
 use pool_base::{Address, Bytes};
-use pool_engine::lookup;
+use pool_engine::{contain_panic, lookup};
 use pool_error::thread::report::{self, Stack};
-use pool_error::{Argument, Call, Cause, Code, Error, Failure, Incident, Result, panic};
+use pool_error::{Argument, Call, Cause, Code, Error, Failure, Incident, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Runs a call's slow path, and leaves errno as it was.
@@ -27,9 +27,9 @@ pub fn guard<T: Copy>(
         }
     };
     let value = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|payload| {
-        let panic = panic::caught(payload);
+        let panic = contain_panic(payload);
         let tell = || complain(call, &panic.error, Stack::Captured(&panic.trace));
-        drop(catch_unwind(AssertUnwindSafe(tell)).map_err(panic::caught));
+        drop(catch_unwind(AssertUnwindSafe(tell)).map_err(contain_panic));
         None
     });
     Errno::set_raw(errno);
@@ -54,7 +54,7 @@ fn complain(call: Call, error: &Error, stack: Stack<'_>) {
         return;
     }
     let _inside = (tls::IN_ERROR_HANDLER.raise(), tls::MALLOC_IS_OURS.raise());
-    let occupancy = heaps::PROGRAM.get().and_then(|pool| pool.usage_behind(error));
+    let occupancy = heaps::PROGRAM.get().and_then(|pool| pool.occupancy_behind(error));
     let (history, error) =
         (lookup::history_behind(error, None, call.pointer()), in_mallocs_terms(error).to_detail());
     report::fail(

@@ -15,7 +15,7 @@ const RUNTIMES: [(&CStr, i32); 3] =
 
 /// A [`search`] allocates, and happens when memory has run out. So set some aside.
 pub fn prepare() {
-    let _ = heaps::private().and_then(|pool| pool.free(pool.allocate(1, 1)?.start));
+    let _ = heaps::private().and_then(|pool| pool.free(pool.allocate(1, 1)?));
 }
 
 /// Finds a runtime, and returns what looks its symbols up. Waits for any `dlopen` in progress.

@@ -6,8 +6,8 @@
 use crate::environ;
 use crate::settings::Settings;
 use once_cell::sync::OnceCell;
-use pool_base::{Address, Ref};
-use pool_engine::{Options, Pool};
+use pool_base::Address;
+use pool_engine::{Options, Pool, Route, free_fast};
 use pool_error::{Cause, Error, Result};
 use pool_provider::os::{OS, Os};
 use pool_provider::registry;
@@ -24,18 +24,20 @@ impl Published {
     }
 
     #[inline(always)]
-    pub fn as_ptr(&self) -> *mut Pool {
-        self.0.load(Acquire)
-    }
-
-    #[inline(always)]
-    pub fn get(&self) -> Option<Ref<Pool>> {
+    pub fn get(&self) -> Option<&'static Pool> {
         // SAFETY: a published pool is never destroyed.
-        unsafe { Ref::from_ptr(self.as_ptr()) }
+        unsafe { self.0.load(Acquire).as_ref() }
     }
 
-    pub fn set(&self, pool: Ref<Pool>) {
-        self.0.store(pool.as_ptr(), Release);
+    /// Frees a block of the pool's, if the fast path can. Cannot panic.
+    #[inline(always)]
+    pub fn free_fast(&self, block: Address) -> bool {
+        // SAFETY: as above.
+        unsafe { free_fast(self.0.load(Acquire), block) }
+    }
+
+    pub fn set(&self, pool: &'static Pool) {
+        self.0.store(pool.identity().handle.pointer(), Release);
     }
 }
 
@@ -48,13 +50,13 @@ pub fn settings() -> Option<&'static Settings> {
 }
 
 /// The pool that malloc should use now.
-pub fn current() -> Result<Ref<Pool>> {
+pub fn current() -> Result<&'static Pool> {
     PROGRAM.get().or_else(create_for_program).map_or_else(private, Ok)
 }
 
 /// Never waits for another attempt, which may be further up this thread's own stack.
 #[cold]
-fn create_for_program() -> Option<Ref<Pool>> {
+fn create_for_program() -> Option<&'static Pool> {
     static IS_BUSY: AtomicBool = AtomicBool::new(false);
     if !environ::is_known() || IS_BUSY.swap(true, Acquire) {
         return None;
@@ -70,15 +72,16 @@ fn create_for_program() -> Option<Ref<Pool>> {
     pool.inspect(|&pool| PROGRAM.set(pool)).inspect_err(|_| IS_BUSY.store(false, Relaxed)).ok()
 }
 
-pub fn private() -> Result<Ref<Pool>> {
+pub fn private() -> Result<&'static Pool> {
     loop {
         if let Some(pool) = PRIVATE.get() {
             return Ok(pool);
         }
         let pool = Pool::create(&Options::default())?;
-        if PRIVATE.0.compare_exchange(null_mut(), pool.as_ptr(), AcqRel, Acquire).is_err() {
+        let handle = pool.identity().handle;
+        if PRIVATE.0.compare_exchange(null_mut(), handle.pointer(), AcqRel, Acquire).is_err() {
             // SAFETY: another thread's was published, and nobody has seen this one.
-            unsafe { Pool::destroy(pool.address(), &mut None) }?;
+            unsafe { Pool::destroy(handle, &mut None) }?;
         }
     }
 }
@@ -86,17 +89,32 @@ pub fn private() -> Result<Ref<Pool>> {
 /// Runs `work` on the pool that `block` is in.
 #[inline(always)]
 pub fn with_owner<T>(block: Address, work: impl Fn(&Pool, Address) -> Result<T>) -> Result<T> {
-    match PROGRAM.get().map(|pool| work(&pool, block)) {
+    match PROGRAM.get().map(|pool| work(pool, block)) {
         Some(result) if !result.as_ref().is_err_and(Error::is_wrong_pool) => result,
         _ => work(&*PRIVATE.get().ok_or(Cause::ForeignPointer)?, block),
     }
 }
 
 pub fn free(block: Address) -> Result<()> {
-    with_owner(
-        block,
-        |pool, block| {
-            if pool_engine::free_fast(pool, block) { Ok(()) } else { pool.free(block) }
-        },
-    )
+    free_unlocked(block).or_else(|route| free_by(route, block))
+}
+
+/// The first half of that, which cannot panic. It succeeds for NULL.
+#[inline(always)]
+pub fn free_unlocked(block: Address) -> Result<(), Route> {
+    match PROGRAM.get() {
+        _ if block == Address(0) => Ok(()),
+        Some(pool) => pool.free_unlocked(block),
+        None => Err(Route::default()),
+    }
+}
+
+/// The second half.
+#[inline(always)]
+pub fn free_by(route: Route, block: Address) -> Result<()> {
+    let is_programs = |pool| PROGRAM.get().is_some_and(|program| std::ptr::eq(program, pool));
+    with_owner(block, |pool, block| match is_programs(std::ptr::from_ref(pool)) {
+        true => pool.free_by(route, block),
+        false => pool.free(block),
+    })
 }

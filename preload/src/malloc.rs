@@ -5,9 +5,9 @@
 use crate::boundary::guard;
 use crate::heaps::{self, PROGRAM};
 use nix::errno::Errno;
+use pool_base::Address;
 use pool_base::sys::{memory, tls};
-use pool_base::{Address, Ref};
-use pool_engine::{Bin, Pool, free_fast, free_overflowed};
+use pool_engine::{Bin, Pool, Route};
 use pool_error::Argument::{self, Pointer, Size};
 use pool_error::{Cause, Error, Result, is_alignment};
 use std::ffi::{CStr, c_int, c_void};
@@ -112,13 +112,13 @@ extern "C" fn malloc_slowly(size: usize) -> *mut c_void {
 pub fn allocate_slowly(name: &'static str, size: usize, alignment: usize) -> Option<Address> {
     let shown = if alignment == 1 { Argument::None } else { Size(alignment) };
     guard(name, [Size(size), shown], || match is_alignment(alignment) {
-        true => Ok(pool_to_use()?.allocate(size, alignment)?.start),
+        true => pool_to_use()?.allocate(size, alignment),
         false => Err(Cause::ImpossibleSize.into()),
     })
 }
 
 /// What the C library allocates on this library's behalf must not fail because the program's did.
-fn pool_to_use() -> Result<Ref<Pool>> {
+fn pool_to_use() -> Result<&'static Pool> {
     if tls::MALLOC_IS_OURS.is_raised() { heaps::private() } else { heaps::current() }
 }
 
@@ -191,7 +191,7 @@ extern "C" fn realloc_slowly(block: *mut c_void, size: usize) -> *mut c_void {
 
 #[inline(always)]
 fn release(block: *mut c_void) {
-    if !free_fast(PROGRAM.as_ptr(), Address::of(block)) {
+    if !PROGRAM.free_fast(Address::of(block)) {
         free_after_miss(block);
     }
 }
@@ -199,20 +199,20 @@ fn release(block: *mut c_void) {
 #[cold]
 #[inline(never)]
 extern "C" fn free_after_miss(block: *mut c_void) {
-    if !block.is_null() && !free_overflowed(PROGRAM.as_ptr(), Address::of(block)) {
-        free_non_null(block);
+    if let Err(route) = heaps::free_unlocked(Address::of(block)) {
+        free_with_lock(block, route);
     }
 }
 
 /// Reached by jumps, so that a report's backtrace starts in the program.
 #[inline(never)]
-extern "C" fn free_non_null(block: *mut c_void) {
-    free_slowly("free", Address::of(block));
+extern "C" fn free_with_lock(block: *mut c_void, route: Route) {
+    free_slowly("free", Address::of(block), route);
 }
 
 #[inline(always)]
-pub fn free_slowly(name: &'static str, block: Address) {
-    guard(name, [Pointer(block), Argument::None], || heaps::free(block));
+pub fn free_slowly(name: &'static str, block: Address, route: Route) {
+    guard(name, [Pointer(block), Argument::None], || heaps::free_by(route, block));
 }
 
 fn or_no_memory(block: Option<Address>) -> *mut c_void {

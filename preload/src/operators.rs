@@ -13,7 +13,7 @@ use crate::heaps::{PROGRAM, Published};
 use crate::malloc::{allocate_slowly, free_slowly};
 use pool_base::Address;
 use pool_base::sys::process::print;
-use pool_engine::{free_fast, free_overflowed};
+use pool_engine::Route;
 use pool_error::{Argument, is_alignment};
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -137,7 +137,7 @@ macro_rules! delete {
 
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(block: *mut c_void, $($argument: $type),*) {
-            if !free_fast(POOL.as_ptr(), Address::of(block)) {
+            if !POOL.free_fast(Address::of(block)) {
                 slowly(block, $($argument),*);
             }
         }
@@ -147,8 +147,8 @@ macro_rules! delete {
         extern "C" fn slowly(block: *mut c_void, $($argument: $type),*) {
             match OPERATOR.next() {
                 Some(next) => pass_on!(next, block: *mut c_void $(, $argument: $type)* => ()),
-                None if block.is_null() || free_overflowed(POOL.as_ptr(), Address::of(block)) => {}
-                None => delete_slowly(block),
+                None => crate::heaps::free_unlocked(Address::of(block))
+                    .unwrap_or_else(|route| delete_slowly(block, route)),
             }
         }
     };
@@ -230,6 +230,6 @@ pub fn look_for_runtime() {
 }
 
 #[inline(never)]
-extern "C" fn delete_slowly(block: *mut c_void) {
-    free_slowly("operator delete", Address::of(block));
+extern "C" fn delete_slowly(block: *mut c_void, route: Route) {
+    free_slowly("operator delete", Address::of(block), route);
 }

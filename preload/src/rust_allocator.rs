@@ -20,7 +20,7 @@ unsafe impl GlobalAlloc for Allocator {
         let block = match panicking() {
             true => Mapping::PRIVATE.map_aligned(size, alignment).map(Address).ok(),
             false => heaps::private()
-                .and_then(|pool| Ok(pool.allocate(size, alignment)?.start))
+                .and_then(|pool| pool.allocate(size, alignment))
                 .ok()
                 .or_else(|| take_from_reserve(layout)),
         };

@@ -1,12 +1,12 @@
 //! Many blocks in one call.
 
-use super::block::{free_in_call, free_without_lock};
+use super::block::{free_in_call, free_unlocked};
 use super::boundary::Scene;
 use super::cast;
 use super::pool::pool_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
-use pool_base::{Address, Ref};
-use pool_engine::{Pool, free_run};
+use pool_base::Address;
+use pool_engine::{Pool, Route, free_run};
 use pool_error::{Cause, Result};
 use std::ffi::c_void;
 use std::slice;
@@ -38,7 +38,12 @@ pub unsafe extern "C" fn pool_malloc_batch(
 
 #[cold]
 #[inline(never)]
-fn malloc_rest(pool: Ref<Pool>, size: usize, blocks: &mut [Address], done: usize) -> pool_result_t {
+fn malloc_rest(
+    pool: &'static Pool,
+    size: usize,
+    blocks: &mut [Address],
+    done: usize,
+) -> pool_result_t {
     let scene = Scene::new("pool_malloc_batch").on(Some(pool)).size(size).size(blocks.len());
     scene.run_allocating(|_| pool.allocate_batch(size, blocks, done))
 }
@@ -60,31 +65,33 @@ pub unsafe extern "C" fn pool_free_batch(
     loop {
         // SAFETY: the same. An address is laid out as a pointer is.
         let rest = unsafe { slice::from_raw_parts(blocks.add(next).cast(), count - next) };
-        let freed = free_run(pool.cast(), rest);
+        // SAFETY: the same.
+        let freed = unsafe { free_run(pool.cast(), rest) };
         let Some(&missed) = rest.get(freed) else { return result };
         next += freed + 1;
-        if !free_without_lock(known, missed.pointer()) {
-            result =
-                Some(free_one(known, missed)).filter(|&new| new != POOL_SUCCESS).unwrap_or(result);
+        if let Err(route) = free_unlocked(known, missed.pointer()) {
+            result = Some(free_one(known, missed, route))
+                .filter(|&new| new != POOL_SUCCESS)
+                .unwrap_or(result);
         }
     }
 }
 
 #[cold]
 #[inline(never)]
-fn free_one(pool: Option<Ref<Pool>>, block: Address) -> pool_result_t {
-    free_in_call("pool_free_batch", pool, block.pointer())
+fn free_one(pool: Option<&'static Pool>, block: Address, route: Route) -> pool_result_t {
+    free_in_call("pool_free_batch", pool, block.pointer(), route)
 }
 
 #[cold]
 #[inline(never)]
-fn malloc_without_array(pool: Option<Ref<Pool>>, count: usize) -> pool_result_t {
+fn malloc_without_array(pool: Option<&'static Pool>, count: usize) -> pool_result_t {
     Scene::new("pool_malloc_batch").on(pool).run(|scene| scene.pool().and(check_empty(count)))
 }
 
 #[cold]
 #[inline(never)]
-fn free_without_array(pool: Option<Ref<Pool>>, count: usize) -> pool_result_t {
+fn free_without_array(pool: Option<&'static Pool>, count: usize) -> pool_result_t {
     Scene::new("pool_free_batch").on(pool).run(|_| check_empty(count))
 }
 

@@ -9,8 +9,8 @@ use super::pool::pool_t;
 use super::provider::provider_t;
 use super::result::{POOL_SUCCESS, pool_result_t};
 use nix::errno::Errno;
-use pool_base::{Address, Ref};
-use pool_engine::{Bin, Pool, free_fast, free_overflowed, lookup};
+use pool_base::Address;
+use pool_engine::{Bin, Pool, Route, free_fast, lookup};
 use pool_error::{Cause, Error, check_alignment, is_alignment};
 use std::ffi::c_void;
 
@@ -52,25 +52,22 @@ pub unsafe extern "C" fn pool_malloc(pool: *mut pool_t, size: usize) -> *mut c_v
 }
 
 #[inline(never)]
-extern "C" fn malloc_by_sweeping(pool: Ref<Pool>, size: usize, bin: &Bin) -> *mut c_void {
+extern "C" fn malloc_by_sweeping(pool: &'static Pool, size: usize, bin: &Bin) -> *mut c_void {
     let block = bin.sweep_and_take();
     block.map_or_else(|| malloc_after_miss(pool, size), Address::pointer)
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn malloc_after_miss(pool: Ref<Pool>, size: usize) -> *mut c_void {
+extern "C" fn malloc_after_miss(pool: &'static Pool, size: usize) -> *mut c_void {
     let block = pool.allocate_on_late_thread(size);
     block.map_or_else(|| malloc_slowly(Some(pool), size), Address::pointer)
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn malloc_slowly(pool: Option<Ref<Pool>>, size: usize) -> *mut c_void {
-    Scene::new("pool_malloc")
-        .on(pool)
-        .size(size)
-        .allocate(|scene| Ok(scene.pool()?.allocate(size, 1)?.start))
+extern "C" fn malloc_slowly(pool: Option<&'static Pool>, size: usize) -> *mut c_void {
+    Scene::new("pool_malloc").on(pool).size(size).allocate(|scene| scene.pool()?.allocate(size, 1))
 }
 
 /// Allocates count * size bytes of zeros. On memory that is not host-accessible it needs the
@@ -86,7 +83,7 @@ pub unsafe extern "C" fn pool_calloc(pool: *mut pool_t, count: usize, size: usiz
 
 #[cold]
 #[inline(never)]
-extern "C" fn calloc_slowly(pool: Option<Ref<Pool>>, count: usize, size: usize) -> *mut c_void {
+extern "C" fn calloc_slowly(pool: Option<&'static Pool>, count: usize, size: usize) -> *mut c_void {
     Scene::new("pool_calloc")
         .on(pool)
         .size(count)
@@ -113,13 +110,15 @@ pub unsafe extern "C" fn pool_aligned_malloc(
 #[cold]
 #[inline(never)]
 extern "C" fn aligned_malloc_slowly(
-    pool: Option<Ref<Pool>>,
+    pool: Option<&'static Pool>,
     size: usize,
     alignment: usize,
 ) -> *mut c_void {
-    Scene::new("pool_aligned_malloc").on(pool).size(size).size(alignment).allocate(|scene| {
-        Ok(scene.pool()?.allocate(size, check_alignment("alignment", alignment)?)?.start)
-    })
+    Scene::new("pool_aligned_malloc")
+        .on(pool)
+        .size(size)
+        .size(alignment)
+        .allocate(|scene| scene.pool()?.allocate(size, check_alignment("alignment", alignment)?))
 }
 
 /// Resizes a block, keeping its contents. A NULL ptr is pool_malloc. A size of 0 leaves a live
@@ -142,7 +141,8 @@ pub unsafe extern "C" fn pool_realloc(
     else {
         return realloc_slowly(pool, ptr, size);
     };
-    if !ptr.is_null() && new != old && !free_fast(known.as_ptr(), old) {
+    // SAFETY: the header's conventions.
+    if !ptr.is_null() && new != old && !unsafe { free_fast(known, old) } {
         free_after_miss(pool, ptr);
     }
     new.pointer()
@@ -151,14 +151,14 @@ pub unsafe extern "C" fn pool_realloc(
 #[cold]
 #[inline(never)]
 extern "C" fn realloc_slowly(
-    pool: Option<Ref<Pool>>,
+    pool: Option<&'static Pool>,
     ptr: *mut c_void,
     size: usize,
 ) -> *mut c_void {
     Scene::new("pool_realloc").on(pool).pointer(ptr).size(size).allocate(|scene| {
         match cast::optional(ptr) {
             Some(block) => scene.pool_of(block)?.reallocate(block, size),
-            None => Ok(scene.pool()?.allocate(size, 1)?.start),
+            None => scene.pool()?.allocate(size, 1),
         }
     })
 }
@@ -173,41 +173,53 @@ extern "C" fn realloc_slowly(
 /// cbindgen:prefix=POOL_NO_PLT
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_free(pool: *mut pool_t, ptr: *mut c_void) -> pool_result_t {
-    if free_fast(pool.cast(), Address::of(ptr)) {
-        return POOL_SUCCESS;
-    }
     // SAFETY: the header's conventions.
-    free_after_miss(unsafe { cast::pool(pool) }, ptr)
+    unsafe {
+        match free_fast(pool.cast(), Address::of(ptr)) {
+            true => POOL_SUCCESS,
+            false => free_after_miss(cast::pool(pool), ptr),
+        }
+    }
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn free_after_miss(pool: Option<Ref<Pool>>, ptr: *mut c_void) -> pool_result_t {
-    if free_without_lock(pool, ptr) { POOL_SUCCESS } else { free_slowly(pool, ptr) }
+extern "C" fn free_after_miss(pool: Option<&'static Pool>, ptr: *mut c_void) -> pool_result_t {
+    let Err(route) = free_unlocked(pool, ptr) else { return POOL_SUCCESS };
+    free_slowly(pool, ptr, route)
 }
 
-/// Frees what the front table has missed, if that takes no lock. Cannot panic.
+/// Frees what the fast path has missed, if that takes no lock. Cannot panic.
 #[inline(always)]
-pub(super) fn free_without_lock(pool: Option<Ref<Pool>>, ptr: *mut c_void) -> bool {
-    ptr.is_null() || pool.is_some_and(|pool| free_overflowed(pool.as_ptr(), Address::of(ptr)))
+pub(super) fn free_unlocked(pool: Option<&Pool>, ptr: *mut c_void) -> Result<(), Route> {
+    match pool {
+        _ if ptr.is_null() => Ok(()),
+        Some(pool) => pool.free_unlocked(Address::of(ptr)),
+        None => Err(Route::default()),
+    }
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn free_slowly(pool: Option<Ref<Pool>>, ptr: *mut c_void) -> pool_result_t {
-    free_in_call("pool_free", pool, ptr)
+extern "C" fn free_slowly(
+    pool: Option<&'static Pool>,
+    ptr: *mut c_void,
+    route: Route,
+) -> pool_result_t {
+    free_in_call("pool_free", pool, ptr, route)
 }
 
 #[inline(always)]
 pub(super) fn free_in_call(
     call: &'static str,
-    pool: Option<Ref<Pool>>,
+    pool: Option<&'static Pool>,
     ptr: *mut c_void,
+    route: Route,
 ) -> pool_result_t {
     let (errno, block) = (Errno::last_raw(), Address::of(ptr));
-    let result = Scene::new(call).on(pool).pointer(ptr).run(|scene| {
-        let pool = scene.pool_of(block)?;
-        if free_fast(pool.as_ptr(), block) { Ok(()) } else { pool.free(block) }
+    let result = Scene::new(call).on(pool).pointer(ptr).run(|scene| match pool {
+        Some(pool) => pool.free_by(route, block),
+        None => scene.pool_of(block)?.free(block),
     });
     Errno::set_raw(errno);
     result
@@ -237,7 +249,7 @@ pub unsafe extern "C" fn pool_get_usable_size(
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn usable_size_slowly(
-    pool: Option<Ref<Pool>>,
+    pool: Option<&'static Pool>,
     ptr: *const c_void,
     size: *mut usize,
 ) -> pool_result_t {

@@ -2,13 +2,11 @@
 
 use super::result::{POOL_SUCCESS, pool_result_t};
 use super::setup;
+use pool_base::Address;
 use pool_base::sys::{hooks, tls};
-use pool_base::{Address, Ref};
-use pool_engine::{Pool, lookup};
+use pool_engine::{Pool, contain_panic, lookup};
 use pool_error::thread::report::{self, Stack};
-use pool_error::{
-    Argument, Call, Cause, Code, Error, Failure, Identity, Result, StageLabel, panic,
-};
+use pool_error::{Argument, Call, Cause, Code, Error, Failure, Identity, Result, StageLabel};
 use pool_inspect as inspect;
 use pool_model::Setback;
 use std::ffi::c_void;
@@ -17,7 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// A call in progress: what its failure would be reported with.
 pub struct Scene {
     call: Call,
-    pub pool: Option<Ref<Pool>>,
+    pub pool: Option<&'static Pool>,
     /// In place of `pool`, for one that may be gone by the time that the call fails.
     pub unusable_pool: Option<Identity>,
 }
@@ -29,7 +27,7 @@ impl Scene {
     }
 
     #[inline(always)]
-    pub fn on(self, pool: Option<Ref<Pool>>) -> Self {
+    pub fn on(self, pool: Option<&'static Pool>) -> Self {
         Self { pool, ..self }
     }
 
@@ -51,15 +49,16 @@ impl Scene {
     }
 
     #[inline(always)]
-    pub fn pool(&self) -> Result<Ref<Pool>> {
+    pub fn pool(&self) -> Result<&'static Pool> {
         self.pool.ok_or_else(|| Cause::Null("pool").into())
     }
 
     /// The call's pool or, if it was given none, the one that `block` belongs to.
     #[inline(always)]
-    pub fn pool_of(&mut self, block: Address) -> Result<Ref<Pool>> {
+    pub fn pool_of(&mut self, block: Address) -> Result<&'static Pool> {
         if self.pool.is_none() {
-            self.pool = Some(lookup::owner_of(block, &mut self.unusable_pool)?);
+            // SAFETY: the header's conventions: nobody destroys a pool during a call on its block.
+            self.pool = Some(unsafe { lookup::owner_of(block, &mut self.unusable_pool) }?);
         }
         self.pool()
     }
@@ -121,12 +120,12 @@ impl Scene {
             }
         });
         catch_unwind(attempt).unwrap_or_else(|payload| {
-            let panic = panic::caught(payload);
+            let panic = contain_panic(payload);
             // If reporting is what panics, the code alone will have to do.
             let reported = catch_unwind(AssertUnwindSafe(|| {
                 self.fail(&panic.error, None, allocating, Stack::Captured(&panic.trace))
             }));
-            drop(reported.map_err(panic::caught));
+            drop(reported.map_err(contain_panic));
             Err(Code::Panic)
         })
     }
@@ -150,13 +149,13 @@ impl Scene {
         allocating: bool,
         stack: Stack<'_>,
     ) -> Code {
-        let pool = self.pool.map_or(self.unusable_pool, |pool| Some(pool.identity));
-        let occupancy = self.pool.and_then(|pool| pool.usage_behind(error));
+        let pool = self.pool.map_or(self.unusable_pool, |pool| Some(*pool.identity()));
+        let occupancy = self.pool.and_then(|pool| pool.occupancy_behind(error));
         let history = lookup::history_behind(error, self.pool, self.call.pointer());
         let failure =
             &Failure { call: self.call, pool, stage, error: error.to_detail(), occupancy, history };
         if let Some(pool) = self.pool.filter(|_| allocating && error.is_shortage()) {
-            inspect::draw_failure(&pool, failure);
+            inspect::draw_failure(pool, failure);
         }
         report::fail(
             failure,

@@ -1,7 +1,7 @@
 //! Every conversion of a pointer from C.
 
 use super::pool::pool_t;
-use pool_base::{Address, KIB, Ref};
+use pool_base::{Address, KIB};
 use pool_engine::Pool;
 use pool_error::{Cause, Result};
 use pool_provider::Stream;
@@ -16,9 +16,9 @@ const WORD: usize = size_of::<usize>();
 /// # Safety
 /// `handle` is null, or a pool that stays alive during the call.
 #[inline(always)]
-pub unsafe fn pool(handle: *const pool_t) -> Option<Ref<Pool>> {
+pub unsafe fn pool(handle: *const pool_t) -> Option<&'static Pool> {
     // SAFETY: the caller's promise.
-    unsafe { Ref::from_ptr(handle.cast_mut().cast()) }
+    unsafe { handle.cast::<Pool>().as_ref() }
 }
 
 /// A pointer that is looked up or passed on, and never followed. `None` for null.

@@ -205,7 +205,7 @@ pub unsafe extern "C" fn pool_get_last_allocation_error(pool: *const pool_t) -> 
         Scene::new("pool_get_last_allocation_error").on(unsafe { cast::pool(pool) }).run(|scene| {
             let pool = scene.pool()?;
             let recorded =
-                with_record(|record| record.last_allocation_error(&pool.identity)).flatten();
+                with_record(|record| record.last_allocation_error(pool.identity())).flatten();
             last = recorded
                 .map(|code| code as pool_result_t)
                 .or_else(unrecorded_code)

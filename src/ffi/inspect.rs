@@ -120,7 +120,7 @@ pub unsafe extern "C" fn pool_get_name(
     unsafe {
         Scene::new("pool_get_name")
             .on(cast::pool(pool))
-            .run(|scene| Output::new(name, "name")?.set(scene.pool()?.identity.name.as_ptr()))
+            .run(|scene| Output::new(name, "name")?.set(scene.pool()?.identity().name.as_ptr()))
     }
 }
 

@@ -97,7 +97,7 @@ fn call_on_pressure(function: Address, pool: &Pool, size: usize, reason: Code) -
         callback.is_some_and(|callback| {
             callback(
                 pool.user.pointer(),
-                pool.identity.handle.pointer(),
+                pool.identity().handle.pointer(),
                 size,
                 reason as pool_result_t,
             )
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn pool_create(
             picture_path: unsafe { cast::c_string(options.picture_path) }
                 .or(settings.picture_path.as_ref().map(Text::as_c_str)),
         })?;
-        out.set(pool.as_ptr().cast())
+        out.set(pool.identity().handle.pointer())
     })
 }
 
@@ -155,7 +155,7 @@ pub unsafe extern "C" fn pool_destroy(pool: *mut pool_t) -> pool_result_t {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_reset(pool: *mut pool_t) -> pool_result_t {
     // SAFETY: the header's conventions.
-    Scene::new("pool_reset").on(unsafe { cast::pool(pool) }).run(|scene| scene.pool()?.reset())
+    unsafe { Scene::new("pool_reset").on(cast::pool(pool)).run(|scene| scene.pool()?.reset()) }
 }
 
 /// Gives free memory back to the provider until at most keep_bytes of it are left. What must stay:
@@ -218,7 +218,7 @@ pub unsafe extern "C" fn pool_get_provider(
     // SAFETY: the header's conventions.
     unsafe {
         Scene::new("pool_get_provider").on(cast::pool(pool)).run(|scene| {
-            Output::new(out, "out")?.set(scene.pool()?.provider.identity.handle.pointer())
+            Output::new(out, "out")?.set(scene.pool()?.provider().identity.handle.pointer())
         })
     }
 }
@@ -232,7 +232,8 @@ pub unsafe extern "C" fn pool_get_metadata_provider(
     // SAFETY: the header's conventions.
     unsafe {
         Scene::new("pool_get_metadata_provider").on(cast::pool(pool)).run(|scene| {
-            Output::new(out, "out")?.set(scene.pool()?.metadata_provider.identity.handle.pointer())
+            Output::new(out, "out")?
+                .set(scene.pool()?.metadata_provider().identity.handle.pointer())
         })
     }
 }

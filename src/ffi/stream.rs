@@ -70,9 +70,8 @@ pub unsafe extern "C" fn pool_record_stream(
         .pointer(stream)
         .run(|scene| {
             let block = cast::required(ptr, "ptr")?;
-            let marked = scene
-                .pool_of(block)
-                .and_then(|pool| pool.mark_in_use_on(block, cast::stream(stream)));
+            let marked =
+                scene.pool_of(block).and_then(|pool| pool.record_use(block, cast::stream(stream)));
             marked.map_err(Error::without_freeing)
         })
 }

@@ -1,7 +1,5 @@
 //! Aids for the unit tests.
 
-use super::{Heap, MIB, Range, library_heap};
-
 /// A seeded generator (SplitMix64), so that a failure can be replayed.
 pub struct Random(pub u64);
 
@@ -12,13 +10,4 @@ impl Random {
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         (mixed ^ (mixed >> 31)) as usize % bound
     }
-}
-
-/// A heap of one segment, which is never unmapped.
-pub fn heap() -> (Heap, Range) {
-    let mut heap = Heap::new();
-    let segment = library_heap::map_segment(MIB).unwrap();
-    // SAFETY: a fresh mapping that nothing else uses.
-    unsafe { heap.add_segment(segment) };
-    (heap, segment)
 }

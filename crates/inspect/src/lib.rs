@@ -53,5 +53,5 @@ pub fn draw_failure(pool: &Pool, failure: &Failure) {
         picture::write(&mut pool.survey().into_iter(), Some(failure), sink)?;
         sink.finish()
     };
-    draw().unwrap_or_else(|error| report::announce_as("picture", Some(pool.identity), &error));
+    draw().unwrap_or_else(|error| report::announce_as("picture", Some(*pool.identity()), &error));
 }

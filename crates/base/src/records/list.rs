@@ -150,6 +150,11 @@ impl<T> List<T> {
         // SAFETY: each is in the list, which is borrowed.
         self.chain.iter().map(|item| unsafe { Position(item).get() })
     }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        // SAFETY: the same, mutably, and each comes once.
+        self.chain.iter().map(|item| unsafe { Position(item).get_mut() })
+    }
 }
 
 impl<T> Drop for List<T> {

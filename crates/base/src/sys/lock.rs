@@ -15,13 +15,13 @@ pub enum Rank {
     Pipelines,
     Imports,
     Symbols,
-    Atlas,
+    ChunkMap,
     Threads,
-    Watch,
-    Profile,
     Streams,
+    Watcher,
     Cache,
     Arena,
+    Profile,
     Reports,
     Providers,
     Provider,
@@ -34,8 +34,8 @@ pub enum Rank {
 impl Rank {
     /// A panic poisons only a pool's own locks. Every pool needs the others to go on.
     fn is_poisoned_by_a_panic(self) -> bool {
-        use Rank::{PoolHeap, Profile, Streams, Watch};
-        matches!(self, Watch | Profile | Streams | PoolHeap)
+        use Rank::{Arena, Cache, PoolHeap, Profile, Streams, Watcher};
+        matches!(self, Streams | Watcher | Cache | Arena | Profile | PoolHeap)
     }
 }
 
@@ -154,8 +154,8 @@ impl<T> Lock<T> {
         }
     }
 
-    pub fn into_inner(self) -> T {
-        self.data.into_inner()
+    pub fn get_mut(&mut self) -> &mut T {
+        self.data.get_mut()
     }
 
     pub fn raw(&self) -> &RawLock {

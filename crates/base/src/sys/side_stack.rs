@@ -1,4 +1,5 @@
-//! A stack for reading symbols and loading drivers, which take more than a small thread or coroutine has.
+//! A stack for what takes more than a small thread or coroutine has: reading symbols, loading a
+//! driver, and passing through pools that are nested without bound.
 //!
 //! `swapcontext` would do, but AddressSanitizer prints a warning at its first use.
 

@@ -1,319 +1,272 @@
 //! What a pool knows of one stream: the blocks freed on it, and how far its work has come.
-//!
-//! Every cell here belongs to the arena's lock.
 
-use crate::arena::Extent;
-use pool_base::{
-    Address, Heap, HeapFull, List, ListLinks, Listed, Order, Range, Ref, Tree, TreeLinks,
-};
-use pool_provider::{Event, Stream, StreamId};
-use std::cell::Cell;
+use crate::block::Blocks;
+use crate::policy;
+use crate::slab::Class;
+use pool_base::records::{Blank, HeapFull, Map, Node};
+use pool_base::{Address, Range};
+use pool_provider::Event;
 
-/// When a block was freed, on a clock that moves on with each fence. A fence covers every ticket
-/// up to its own.
-pub type Ticket = u64;
+/// When a block was freed, on a clock that moves on with each fence. A fence covers every epoch up
+/// to its own.
+pub type Epoch = u64;
 
-/// A stream that is new, or whose memory was wanted elsewhere, has an event at this many frees.
-const EAGER_FREES: u32 = 32;
-/// After those, one in this many has. An event takes a dozen driver calls, and a free without, none.
-const FREES_PER_FENCE: u32 = 256;
-/// Lanes are looked through when they have doubled, so that short-lived streams leave nothing.
-const FEW_LANES: usize = 16;
-const SPARE_ENTRIES: usize = 4;
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
-    /// One freed extent, or several neighbours merged.
-    Extent(Ref<Extent>),
+    /// A block that several streams use. It is free once each of them is done with it.
+    Shared,
     SlabBlock,
-    /// This stream uses the block too. It is in none of the lane's lists while the block is live.
-    Mark(Stream),
+    /// One extent, or several neighbours merged.
+    Extent,
 }
 
-/// Memory that a stream's work may still touch.
+const KINDS: [Kind; 3] = [Kind::Shared, Kind::SlabBlock, Kind::Extent];
+
+/// Memory that the stream's work may still touch.
+#[derive(Clone, Copy)]
 pub struct Entry {
-    pub kind: Cell<Kind>,
-    pub block: Cell<Range>,
-    pub lane: Ref<Lane>,
-    /// 0 for the mark of a live block.
-    pub ticket: Cell<Ticket>,
-    pub is_filed: Cell<bool>,
-    by_age: ListLinks<Self>,
-    sorted: TreeLinks<Self>,
+    pub block: Range,
+    epoch: Epoch,
 }
 
-impl Entry {
-    pub fn new(kind: Kind, block: Range, lane: Ref<Lane>) -> Self {
-        Self {
-            kind: Cell::new(kind),
-            block: Cell::new(block),
-            lane,
-            ticket: Cell::new(0),
-            is_filed: Cell::new(false),
-            by_age: ListLinks::new(),
-            sorted: TreeLinks::new(),
-        }
-    }
-}
+/// An entry's kind, and its place among those of its lane.
+type Key = (Kind, u64);
+pub type EntryNode = Node<Key, Entry>;
 
-impl Listed for Entry {
-    fn links(&self) -> &ListLinks<Self> {
-        &self.by_age
-    }
-}
-
-pub struct BySize;
-
-impl Order for BySize {
-    type Member = Entry;
-    type Key = (usize, Address);
-    fn links(entry: &Entry) -> &TreeLinks<Entry> {
-        &entry.sorted
-    }
-    fn key(entry: &Entry) -> Self::Key {
-        (entry.block.get().len, entry.block.get().start)
-    }
-}
-
-pub struct ByBlock;
-
-impl Order for ByBlock {
-    type Member = Entry;
-    type Key = (Address, StreamId);
-    fn links(mark: &Entry) -> &TreeLinks<Entry> {
-        &mark.sorted
-    }
-    fn key(mark: &Entry) -> Self::Key {
-        (mark.block.get().start, mark.lane.id)
-    }
-}
-
+/// An event that was recorded after some frees.
 pub struct Fence {
-    pub event: Event,
-    pub ticket: Ticket,
-    /// Its lane's list counts as one, and each thread that is asking about the event.
-    pub users: Cell<usize>,
-    pub links: ListLinks<Self>,
+    event: Event,
+    epoch: Epoch,
+    /// Threads that are asking about the event, and so keep it from being destroyed.
+    askers: usize,
+    is_done: bool,
 }
 
-impl Listed for Fence {
-    fn links(&self) -> &ListLinks<Self> {
-        &self.links
-    }
-}
+/// Whether a fence is on all streams, and so held up by any that stalls, and its place in the lane.
+pub type FenceKey = (bool, u64);
 
-/// Each list has the oldest first.
 pub struct Lane {
-    pub id: StreamId,
-    /// Extents freed since the stream last had to search. They are not merged until it does.
-    pub fresh: List<Entry>,
-    /// Older extents, which are in `extents_by_size`.
-    pub filed: List<Entry>,
-    pub extents_by_size: Tree<BySize>,
-    /// Marks, and the blocks in `slab_blocks_by_size`. These go back as soon as they are seen done.
-    pub brief: List<Entry>,
-    pub slab_blocks_by_size: Tree<BySize>,
-    /// Events on the stream, and events on all streams, which one stalled stream holds up.
-    pub fences: [List<Fence>; 2],
-    pub fenced: Cell<Ticket>,
-    pub finished: Cell<Ticket>,
-    /// Entries up to this are wanted elsewhere, and must not take a newer one's ticket by merging.
-    pub sealed: Cell<Ticket>,
+    /// Oldest first, of each kind.
+    entries: Map<Key, Entry>,
+    /// The entries that were there when the stream last had to search. Newer ones are not merged
+    /// until it does again.
+    by_size: Map<(Kind, usize, Address), u64>,
+    indexed_up_to: u64,
+    fences: Map<FenceKey, Fence>,
+    last_serial: u64,
+    pub fenced: Epoch,
+    pub finished: Epoch,
+    /// Entries up to this are wanted elsewhere, and must not take a newer one's epoch by merging.
+    pub sealed: Epoch,
     /// Frees since its memory was last wanted elsewhere.
-    streak: Cell<u32>,
+    streak: u32,
     /// Whether an event on all streams is known to come after this one's work. Until it is, every
     /// free needs an event.
-    pub is_covered: Cell<bool>,
+    pub is_covered: bool,
     /// Frees whose event is still being recorded.
-    pub fencing: Cell<usize>,
-    /// Marks of live blocks, and threads that have let go of the lock but not of the lane.
-    pub users: Cell<usize>,
-    links: TreeLinks<Self>,
-}
-
-impl Order for Lane {
-    type Member = Self;
-    type Key = StreamId;
-    fn links(lane: &Self) -> &TreeLinks<Self> {
-        &lane.links
-    }
-    fn key(lane: &Self) -> StreamId {
-        lane.id
-    }
+    pub recording: usize,
+    /// Live blocks that the stream uses, and threads that are visiting the lane.
+    pub users: usize,
 }
 
 impl Lane {
-    fn new(id: StreamId) -> Self {
+    pub fn new() -> Self {
         Self {
-            id,
-            fresh: List::new(),
-            filed: List::new(),
-            extents_by_size: Tree::new(),
-            brief: List::new(),
-            slab_blocks_by_size: Tree::new(),
-            fences: [List::new(), List::new()],
-            fenced: Cell::new(0),
-            finished: Cell::new(0),
-            sealed: Cell::new(0),
-            streak: Cell::new(0),
-            is_covered: Cell::new(false),
-            fencing: Cell::new(0),
-            users: Cell::new(0),
-            links: TreeLinks::new(),
+            entries: Map::new(),
+            by_size: Map::new(),
+            indexed_up_to: 0,
+            fences: Map::new(),
+            last_serial: 0,
+            fenced: 0,
+            finished: 0,
+            sealed: 0,
+            streak: 0,
+            is_covered: false,
+            recording: 0,
+            users: 0,
         }
     }
 
-    pub fn enter(&self) {
-        self.users.set(self.users.get() + 1);
+    pub fn is_idle(&self) -> bool {
+        self.users == 0 && self.entries.is_empty() && self.fences.is_empty()
+    }
+
+    #[inline]
+    pub fn push(&mut self, room: Blank<EntryNode>, kind: Kind, block: Range, epoch: Epoch) {
+        self.last_serial += 1;
+        self.entries.insert(room, (kind, self.last_serial), Entry { block, epoch });
     }
 
     /// Counts a free, and returns whether it should have an event.
     #[inline]
-    pub fn is_fence_due(&self) -> bool {
-        let streak = self.streak.replace(self.streak.get().wrapping_add(1));
-        streak < EAGER_FREES || streak.is_multiple_of(FREES_PER_FENCE) || !self.is_covered.get()
+    pub fn is_fence_due(&mut self) -> bool {
+        let streak = self.streak;
+        self.streak = streak.wrapping_add(1);
+        streak < policy::EAGER_FREES
+            || streak.is_multiple_of(policy::FREES_PER_FENCE)
+            || !self.is_covered
     }
 
-    pub fn seal(&self, ticket: Ticket) {
-        self.sealed.set(self.sealed.get().max(ticket));
-        self.streak.set(0);
+    pub fn seal(&mut self, epoch: Epoch) {
+        (self.sealed, self.streak) = (self.sealed.max(epoch), 0);
     }
 
-    pub fn oldest(&self) -> Option<Ticket> {
-        self.lists().filter_map(List::front).map(|entry| entry.ticket.get()).min()
+    pub fn oldest(&self) -> Option<Epoch> {
+        KINDS.into_iter().filter_map(|kind| Some(self.first_from((kind, 0))?.1.epoch)).min()
     }
 
     pub fn has_unfenced(&self) -> bool {
-        self.lists().filter_map(List::back).any(|entry| entry.ticket.get() > self.fenced.get())
+        let mut newest =
+            KINDS.into_iter().filter_map(|kind| self.entries.at_most((kind, u64::MAX)));
+        newest.any(|(_, entry)| entry.epoch > self.fenced)
     }
 
-    pub fn has_fences(&self) -> bool {
-        self.fences.iter().any(|fences| fences.front().is_some())
+    /// Removes an entry whose work has finished. Extents count only up to `extents_up_to`.
+    pub fn pop_finished(&mut self, extents_up_to: Epoch) -> Option<(Kind, Range)> {
+        let key = KINDS.into_iter().find_map(|kind| {
+            let most = if kind == Kind::Extent { extents_up_to } else { Epoch::MAX };
+            let (key, entry) = self.first_from((kind, 0))?;
+            (entry.epoch <= most.min(self.finished)).then_some(key)
+        })?;
+        Some((key.0, self.remove(key).0.block))
     }
 
-    /// An entry whose work has finished. Extents count only up to the ticket `extents_up_to`.
-    pub fn finished_entry(&self, extents_up_to: Ticket) -> Option<Ref<Entry>> {
-        let front_up_to = |list: &List<Entry>, most: Ticket| {
-            list.front().filter(|entry| entry.ticket.get() <= most.min(self.finished.get()))
+    /// A live block of `len` bytes from those freed on the stream, and any room that this frees.
+    #[inline]
+    pub fn reuse(
+        &mut self,
+        blocks: &Blocks,
+        len: usize,
+    ) -> Result<Option<(Address, Option<Blank<EntryNode>>)>, HeapFull> {
+        let key = match self.entries.last() {
+            Some((key @ (Kind::Extent, _), newest)) if newest.block.len == len => key,
+            _ => match self.search(blocks, len)? {
+                Some((key, block)) if key.0 == Kind::Extent && block.len > len => {
+                    return Ok(self.cut(blocks, block, len)?.then_some((block.start, None)));
+                }
+                Some((key, _)) => key,
+                None => return Ok(None),
+            },
         };
-        front_up_to(&self.brief, Ticket::MAX)
-            .or_else(|| front_up_to(&self.filed, extents_up_to))
-            .or_else(|| front_up_to(&self.fresh, extents_up_to))
+        let (entry, room) = self.remove(key);
+        blocks.revive(entry.block.start);
+        Ok(Some((entry.block.start, Some(room))))
     }
 
-    fn lists(&self) -> impl Iterator<Item = &List<Entry>> {
-        [&self.fresh, &self.filed, &self.brief].into_iter()
+    /// Whether exactly this extent is the lane's, and has been searched.
+    pub fn has_extent(&self, block: Range) -> bool {
+        self.extent_key(block).is_some()
     }
-}
 
-pub struct Lanes {
-    by_id: Tree<Lane>,
-    pub marks: Tree<ByBlock>,
-    pub clock: Ticket,
-    count: usize,
-    count_when_tidied: usize,
-    /// Freed blocks of slabs that are waiting. Their states make a scan count them as live.
-    pub slab_blocks: usize,
-    pub slab_bytes: usize,
-    /// Room for entries, which spares a pair two visits to the heap.
-    spares: [Option<Ref<Entry>>; SPARE_ENTRIES],
-}
+    /// Makes such an extent a live block. Returns whether it did.
+    pub fn revive_extent(&mut self, blocks: &Blocks, block: Range) -> bool {
+        self.extent_key(block).map(|key| blocks.revive(self.remove(key).0.block.start)).is_some()
+    }
 
-impl Lanes {
-    pub const fn new() -> Self {
-        Self {
-            by_id: Tree::new(),
-            marks: Tree::new(),
-            clock: 1,
-            count: 0,
-            count_when_tidied: 0,
-            slab_blocks: 0,
-            slab_bytes: 0,
-            spares: [None; SPARE_ENTRIES],
+    pub fn add_fence(
+        &mut self,
+        room: Blank<Node<FenceKey, Fence>>,
+        on_all: bool,
+        event: Event,
+        epoch: Epoch,
+    ) {
+        self.last_serial += 1;
+        let fence = Fence { event, epoch, askers: 0, is_done: false };
+        self.fences.insert(room, (on_all, self.last_serial), fence);
+        self.fenced = self.fenced.max(epoch);
+    }
+
+    /// The oldest event of one sort that is not known to be done. It stays until [`Lane::answer`].
+    pub fn ask(&mut self, on_all: bool) -> Option<(FenceKey, Event)> {
+        let (key, _) = self.fences.iter_from((on_all, 0)).find(|(_, fence)| !fence.is_done)?;
+        let fence = self.fences.get_mut(key).filter(|_| key.0 == on_all)?;
+        fence.askers += 1;
+        Some((key, fence.event))
+    }
+
+    /// Returns whether the event is the caller's to destroy.
+    pub fn answer(&mut self, key: FenceKey, is_done: bool) -> bool {
+        let fence = self.fences.get_mut(key).expect("a fence stays while it is asked about");
+        fence.askers -= 1;
+        fence.is_done |= is_done;
+        if is_done {
+            self.finished = self.finished.max(fence.epoch);
         }
+        fence.is_done && fence.askers == 0 && self.fences.remove(key).is_some()
     }
 
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.count == 0
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = Ref<Lane>> + use<> {
-        self.by_id.iter()
-    }
-
-    #[inline]
-    pub fn get(&self, id: StreamId) -> Option<Ref<Lane>> {
-        self.by_id.get(id)
-    }
-
-    pub fn first_from(&self, id: StreamId) -> Option<Ref<Lane>> {
-        self.by_id.at_least(id)
-    }
-
-    #[inline]
-    pub fn open(&mut self, heap: &mut Heap, id: StreamId) -> Result<Ref<Lane>, HeapFull> {
-        if let Some(lane) = self.get(id) {
-            return Ok(lane);
-        }
-        let lane = heap.put(Lane::new(id))?;
-        self.by_id.insert(lane);
-        self.count += 1;
-        Ok(lane)
-    }
-
-    #[inline]
-    pub fn put(&mut self, heap: &mut Heap, entry: Entry) -> Result<Ref<Entry>, HeapFull> {
-        let Some(spare) = self.spares.iter_mut().find_map(Option::take) else {
-            return heap.put(entry);
+    /// A block of a slab that suits `len`, or else the shortest extent that holds it.
+    fn search(&mut self, blocks: &Blocks, len: usize) -> Result<Option<(Key, Range)>, HeapFull> {
+        self.index(blocks, len)?;
+        let best_of = |kind, most: usize| {
+            let ((its_kind, len, start), &serial) =
+                self.by_size.at_least((kind, len, Address(0)))?;
+            (its_kind == kind && len <= most).then_some(((kind, serial), Range { start, len }))
         };
-        // SAFETY: nothing else leads to a spare.
-        unsafe { spare.as_ptr().write(entry) };
-        Ok(spare)
+        let in_slab = Class::of(len).and_then(|class| best_of(Kind::SlabBlock, class.size()));
+        Ok(in_slab.or_else(|| best_of(Kind::Extent, usize::MAX)))
     }
 
-    /// # Safety
-    /// Nothing leads to the entry.
+    /// Adds the newer entries to `by_size`, oldest first. An extent takes in older ones beside it.
+    fn index(&mut self, blocks: &Blocks, wanted: usize) -> Result<(), HeapFull> {
+        let next = |lane: &Self| {
+            let first_of = |kind| lane.first_from((kind, lane.indexed_up_to + 1));
+            let both = [Kind::SlabBlock, Kind::Extent].into_iter().filter_map(first_of);
+            both.min_by_key(|&((_, serial), _)| serial)
+        };
+        while let Some((key @ (kind, serial), Entry { mut block, epoch })) = next(self) {
+            let room = blocks.extents.books.heap.reserve()?;
+            if kind == Kind::Extent {
+                let gives_up = |other| self.give_up_for_merging(other, epoch);
+                block = blocks.extents.merge_pending(block.start, wanted, gives_up);
+                self.entries.get_mut(key).into_iter().for_each(|entry| entry.block = block);
+            }
+            self.by_size.insert(room, (kind, block.len, block.start), serial);
+            self.indexed_up_to = serial;
+        }
+        Ok(())
+    }
+
+    /// Removes the lane's entry for `block`, if it has one that can wait for `newer` instead.
+    fn give_up_for_merging(&mut self, block: Range, newer: Epoch) -> bool {
+        let may_wait = |entry: &Entry| entry.epoch > self.sealed || entry.epoch == newer;
+        let key = self.extent_key(block).filter(|&key| self.entries.get(key).is_some_and(may_wait));
+        key.map(|key| self.remove(key)).is_some()
+    }
+
+    /// Makes the first `len` bytes of an extent a live block. Returns whether it did.
+    fn cut(&mut self, blocks: &Blocks, block: Range, len: usize) -> Result<bool, HeapFull> {
+        if blocks.extents.provider.traits.chunk_per_block {
+            return Ok(false);
+        }
+        blocks.extents.revive_first(block.start, len)?;
+        let rest = Range::between(block.start + len, block.end());
+        let found = self.by_size.take((Kind::Extent, block.len, block.start));
+        let (serial, room) = found.expect("a search has just found it");
+        self.by_size.insert(room, (Kind::Extent, rest.len, rest.start), serial);
+        self.entries
+            .get_mut((Kind::Extent, serial))
+            .into_iter()
+            .for_each(|entry| entry.block = rest);
+        Ok(true)
+    }
+
+    fn extent_key(&self, block: Range) -> Option<Key> {
+        Some((Kind::Extent, *self.by_size.get((Kind::Extent, block.len, block.start))?))
+    }
+
+    /// The first entry from `key` on that is of its kind.
+    fn first_from(&self, key: Key) -> Option<(Key, Entry)> {
+        let (found, &entry) = self.entries.at_least(key)?;
+        (found.0 == key.0).then_some((found, entry))
+    }
+
     #[inline]
-    pub unsafe fn delete(&mut self, heap: &mut Heap, entry: Ref<Entry>) {
-        match self.spares.iter_mut().find(|spare| spare.is_none()) {
-            Some(spare) => *spare = Some(entry),
-            // SAFETY: the caller's promise.
-            None => unsafe { heap.delete(entry) },
+    fn remove(&mut self, key @ (kind, serial): Key) -> (Entry, Blank<EntryNode>) {
+        let (entry, room) = self.entries.take(key).expect("the key is an entry's");
+        if serial <= self.indexed_up_to {
+            self.by_size.remove((kind, entry.block.len, entry.block.start));
         }
-    }
-
-    /// Undoes [`Lane::enter`]. The caller must not use the lane again, unless it has an entry there.
-    pub fn leave(&mut self, heap: &mut Heap, lane: Ref<Lane>) {
-        lane.users.set(lane.users.get() - 1);
-        if lane.users.get() == 0 && lane.oldest().is_none() && !lane.has_fences() {
-            self.by_id.remove(lane);
-            self.count -= 1;
-            self.count_when_tidied = self.count_when_tidied.min(self.count);
-            // SAFETY: no entry, thread or tree leads to it.
-            unsafe { heap.delete(lane) };
-        }
-    }
-
-    /// Whether it is time to look through the lanes. If so, the count starts again.
-    pub fn tidying_is_due(&mut self) -> bool {
-        let is_due = self.count > FEW_LANES + 2 * self.count_when_tidied;
-        if is_due {
-            self.count_when_tidied = self.count;
-        }
-        is_due
-    }
-
-    /// The ticket of every free so far. Later ones get a later one.
-    pub fn close_ticket(&mut self) -> Ticket {
-        self.clock += 1;
-        self.clock - 1
-    }
-
-    #[inline]
-    pub fn marks_of(&self, block: Address) -> impl Iterator<Item = Ref<Entry>> + use<> {
-        let first = self.marks.at_least((block, StreamId(0)));
-        std::iter::successors(first, |&mark| Tree::<ByBlock>::next(mark))
-            .take_while(move |mark| mark.block.get().start == block)
+        (entry, room)
     }
 }

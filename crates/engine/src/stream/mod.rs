@@ -1,153 +1,166 @@
 //! Blocks that are allocated and freed in the order of a device's stream.
 //!
-//! A block that is freed on a stream waits in that stream's *lane*, where the same stream can have
-//! it again at once. It goes back to the arena when somebody else needs memory and a *fence*, an
-//! event recorded after the free, is done. `docs/gpu.md` is the manual.
+//! A block that is freed on a stream is pending in that stream's *lane*, where the same stream can
+//! have it again at once. It is released when somebody else needs memory and a *fence*, an event
+//! recorded after the free, is done. `docs/gpu.md` is the manual.
 
-mod fence;
 mod lane;
-mod pending;
+mod lanes;
 mod reclaim;
+mod visit;
 
-pub use lane::{Entry, Lanes};
-
-use super::Pool;
-use super::arena::Arena;
-use super::locate::Located;
-use super::room::{Locked, Request};
+use crate::block::Blocks;
+use crate::extent::{Found, Request, State};
 use lane::Kind;
-use pool_base::Address;
-use pool_base::sys::tls;
+use lanes::Lanes;
+use pool_base::sync::AtomicBool;
+use pool_base::sync::Ordering::Relaxed;
+use pool_base::sys::lock::{Lock, Rank, RawLock};
+use pool_base::{Address, Range};
 use pool_error::Result;
-use pool_provider::{Device, MAX_SIZE, Stream, StreamId};
+use pool_provider::{Device, Stream, StreamId};
+use visit::Visit;
 
-impl Pool {
-    /// Always an extent, of exactly the size, since those merge and a slab's blocks do not.
-    #[inline]
-    pub fn allocate_on(&self, size: usize, stream: Stream) -> Result<Address> {
-        self.pass_allocation_gate()?;
-        let id = self.device()?.identify(stream)?;
-        let wanted = Request { stream: Some(id), ..Request::new(size, self.alignment_mask + 1) };
-        if size <= MAX_SIZE {
-            let len = self.size_on_stream(size);
-            let may_cut = !self.provider.traits.chunk_per_block;
-            let reused = self.prepared(self.arena.lock())?.reuse(id, len, may_cut);
-            let grown = || self.grow_into_hole(&wanted.with_len(len), id, stream);
-            if let Some(start) = reused.or_else(grown) {
-                if self.watch.is_some() {
-                    self.watch_new(start, &wanted)?;
-                }
-                self.sample_extent(start, size);
-                return Ok(start);
-            }
-        }
-        self.touch();
-        let _keeping = tls::KEEPS_MEMORY.raise();
-        Ok(self.allocate_from_arena(wanted)?.start)
+/// A stream, during the call that was given it.
+#[derive(Clone, Copy)]
+pub struct On<'a> {
+    pub device: Device<'a>,
+    pub stream: Stream,
+    pub id: StreamId,
+}
+
+pub struct Streams {
+    /// Spares a pool that has never had a lane the lock. Rises under it.
+    are_in_use: AtomicBool,
+    lanes: Lock<Lanes>,
+}
+
+impl Streams {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { are_in_use: AtomicBool::new(false), lanes: Lock::new(Rank::Streams, Lanes::new()) }
     }
 
-    #[inline]
-    pub(super) fn size_on_stream(&self, size: usize) -> usize {
-        match self.provider.traits.chunk_per_block {
-            true => self.good_size(size),
-            false => self.exact_size(size),
-        }
+    #[inline(always)]
+    pub fn are_in_use(&self) -> bool {
+        self.are_in_use.load(Relaxed)
     }
 
-    /// Where the pool would have to back a hole, and the stream has freed what lies before it,
-    /// only the difference needs backing.
+    /// Whether [`Streams::record_use`] has been called for a live block.
+    #[inline]
+    pub fn has_use_of(&self, block: Address) -> bool {
+        self.are_in_use() && self.lanes.lock().users_of(block).next().is_some()
+    }
+
+    /// A block for `request`, made of what the stream has freed.
+    #[inline]
+    pub fn reuse(&self, blocks: &Blocks, request: &Request, on: On<'_>) -> Result<Option<Address>> {
+        let reuse = || Ok(self.lanes.lock().reuse(blocks, on.id, request.len)?);
+        Ok(blocks.extents.books.retry(reuse)?.or_else(|| self.grow_into_hole(blocks, request, on)))
+    }
+
+    /// Where the pool would have to back a hole, and the stream has freed what lies before it, only
+    /// the difference needs backing.
     #[inline(never)]
-    fn grow_into_hole(&self, request: &Request, id: StreamId, stream: Stream) -> Option<Address> {
-        let find = |arena: &Arena| {
-            let hole = request.choose_hole(arena).filter(|&hole| !request.is_backed_in(hole))?;
-            arena.entry_before(hole, id, request.len)
-        };
-        find(&self.arena.lock())?;
-        self.reclaim_quietly(Some(id));
-        let mut arena = self.arena.lock();
-        let entry = find(&arena)?;
-        let Kind::Extent(extent) = entry.kind.get() else { return None };
-        let start = arena.revive(entry);
-        if self.extend(arena, extent, request.len).is_none() {
-            self.free_on(start, stream).unwrap_or_else(|error| self.defer(&error));
-            return None;
+    fn grow_into_hole(&self, blocks: &Blocks, request: &Request, on: On<'_>) -> Option<Address> {
+        let (extents, health) = (&blocks.extents, &blocks.extents.books.health);
+        let find = || extents.pending_before_hole(request).filter(|block| block.len < request.len);
+        let block = find()?;
+        self.lanes.lock().by_id.get(on.id).filter(|lane| lane.has_extent(block))?;
+        health.defer(self.reclaim(blocks, Some(on.id)));
+        let block = find()?;
+        self.lanes.lock().by_id.get_mut(on.id)?.revive_extent(blocks, block).then_some(())?;
+        if extents.extend(block, request.len) {
+            return Some(block.start);
         }
-        Some(start)
+        health.defer(self.free(blocks, block.start, on, |_| ()));
+        None
     }
 
+    /// Frees the live block that starts at `address`. `on_tracked` runs if it is tracked, before
+    /// anybody can have it again. If an event fails, the block is gone all the same.
     #[inline]
-    pub fn free_on(&self, address: Address, stream: Stream) -> Result<()> {
-        self.pass_gate()?;
-        let device = self.device()?;
-        let identified = device.identify(stream);
-        if device.is_dead() {
-            return self.free(address).and(identified.map(drop));
-        }
-        let (id, site) = (identified?, self.debug_site());
-        let (arena, (parked, finding)) = self.with_live_block(address, |arena, found| {
-            if arena.lanes.marks_of(address).any(|mark| mark.lane.id != id) {
-                arena.mark(found, id, stream)?;
-                arena.withhold(found, None);
-                return Ok((None, self.end_records(arena, found, site, false).1));
-            }
-            let lane = arena.park(found, id)?;
-            arena.lanes.marks_of(address).next().inspect(|&own| arena.unmark(own));
-            Ok((Some(lane), self.end_records(arena, found, site, false).1))
-        })?;
-        let freed = match parked {
-            None => self.fence_marks(arena, address, device),
-            Some(lane) if lane.is_fence_due() => {
-                lane.enter();
-                self.fence_after_free(arena, lane, device, stream, false)
-            }
-            Some(_) => Ok(()),
-        };
-        finding.map_or(freed, |finding| Err(finding.into()))
-    }
-
-    /// Makes the block's free, whenever it comes, wait for the work that `stream` has by then.
-    pub fn mark_in_use_on(&self, address: Address, stream: Stream) -> Result<()> {
-        self.pass_gate()?;
-        let id = self.device()?.identify(stream)?;
-        self.with_live_block(address, |arena, found| arena.mark(found, id, stream)).map(drop)
-    }
-
-    /// A plain free of a block that has marks.
-    #[cold]
-    pub(super) fn free_marked(&self, mut arena: Locked<'_>, found: &Located) -> Result<()> {
-        let device = self.device()?;
-        arena.withhold(found, None);
-        self.fence_marks(arena, found.block.start, device)
-    }
-
-    /// Puts each mark of a block that has been freed in its lane, with a fence. The block waits
-    /// while it has any mark, so it cannot go before the last is filed.
-    #[cold]
-    fn fence_marks<'a>(
-        &'a self,
-        mut arena: Locked<'a>,
-        block: Address,
-        device: Device<'_>,
+    pub fn free(
+        &self,
+        blocks: &Blocks,
+        address: Address,
+        on: On<'_>,
+        on_tracked: impl FnOnce(Found),
     ) -> Result<()> {
+        let books = &blocks.extents.books;
+        let (mut lanes, room) = books.retry(|| {
+            let mut lanes = self.lanes.lock();
+            let room = lanes.reserve(books.heap, on.id)?;
+            Ok((lanes, room))
+        })?;
+        if lanes.users_of(address).any(|id| id != on.id) {
+            drop(lanes);
+            self.record_use(blocks, address, on)?;
+            let found = blocks.set_state(address, State::Pending)?;
+            on_tracked(found);
+            return self.free_shared(blocks, on.device, found.range);
+        }
+        let found = blocks.set_state(address, State::Pending)?;
+        let kind = if found.is_in_slab { Kind::SlabBlock } else { Kind::Extent };
+        self.note_use();
+        let lane = lanes.push(room, on.id, kind, found.range);
+        let is_fence_due = lane.is_fence_due();
+        if is_fence_due {
+            (lane.users, lane.recording) = (lane.users + 1, lane.recording + 1);
+        }
+        if found.state == State::Tracked {
+            lanes.remove_use(address, on.id);
+            on_tracked(found);
+        }
+        drop(lanes);
+        let visit = Visit { streams: self, blocks, device: on.device, id: on.id };
+        if is_fence_due { visit.fence_free(on.stream, false) } else { Ok(()) }
+    }
+
+    /// Makes the block's free, whenever it comes, wait for the work that the stream has by then.
+    pub fn record_use(&self, blocks: &Blocks, address: Address, on: On<'_>) -> Result<()> {
+        let books = &blocks.extents.books;
+        books.retry(|| {
+            let mut lanes = self.lanes.lock();
+            let room = lanes.reserve_use(books.heap, on.id)?;
+            blocks.set_state(address, State::Tracked)?;
+            self.note_use();
+            lanes.add_use(room, address, on.id, on.stream);
+            Ok(())
+        })
+    }
+
+    /// Queues a pending block on each stream that uses it, with a fence. It waits while any use is
+    /// left, so it cannot go before the last is queued.
+    #[cold]
+    pub fn free_shared(&self, blocks: &Blocks, device: Device<'_>, block: Range) -> Result<()> {
         let mut result = Ok(());
         loop {
-            let mut unfiled = arena.lanes.marks_of(block).filter(|mark| mark.ticket.get() == 0);
-            let mark = unfiled.next().expect("only this call files the block's marks");
-            let (lane, is_last) = (mark.lane, unfiled.next().is_none());
-            let Kind::Mark(stream) = mark.kind.get() else { unreachable!("it is a mark") };
-            mark.ticket.set(arena.lanes.clock);
-            // The mark's hold on the lane passes to this thread.
-            lane.brief.push_back(mark);
-            result = result.and(self.fence_after_free(arena, lane, device, stream, true));
+            let mut lanes = self.lanes.lock();
+            let (id, stream, is_last) = lanes.queue_next_use(block);
+            lanes.lane(id).recording += 1;
+            drop(lanes);
+            result =
+                result.and(Visit { streams: self, blocks, device, id }.fence_free(stream, true));
             if is_last {
                 return result;
             }
-            arena = self.arena.lock();
         }
     }
 
+    /// For a reset, which frees live blocks whoever may be using them.
+    pub fn forget_uses(&self) {
+        self.lanes.lock().remove_all_uses();
+    }
+
+    pub fn raw_lock(&self) -> &RawLock {
+        self.lanes.raw()
+    }
+
     #[inline]
-    fn device(&self) -> Result<Device<'_>> {
-        Ok(self.provider.device().ok_or(Device::MISSING)?)
+    fn note_use(&self) {
+        if !self.are_in_use() {
+            self.are_in_use.store(true, Relaxed);
+        }
     }
 }

@@ -3,19 +3,17 @@
 mod device;
 mod model;
 mod properties;
+mod states;
 mod stress;
 mod sweeping;
 
-use super::{Options, Pool, free_fast, free_overflowed};
-use pool_base::{Address, Ref};
+use super::{Options, Pool, free_fast};
+use pool_base::Address;
 use pool_error::Result;
 use pool_provider::{Source, registry};
 
 /// A pool that is used the way the exports use it: the fast path first.
-struct TestPool(Ref<Pool>);
-
-// SAFETY: a pool is thread-safe, and is dropped only when no thread borrows it.
-unsafe impl Sync for TestPool {}
+struct TestPool(&'static Pool);
 
 impl TestPool {
     fn new(options: &Options<'_>) -> Self {
@@ -30,12 +28,12 @@ impl TestPool {
     }
 
     fn malloc(&self, size: usize) -> Result<Address> {
-        self.allocate_fast(size).map_or_else(|| Ok(self.allocate(size, 1)?.start), Ok)
+        self.allocate_fast(size).map_or_else(|| self.allocate(size, 1), Ok)
     }
 
     fn release(&self, block: Address) -> Result<()> {
-        let is_freed = free_fast(self.0.as_ptr(), block) || free_overflowed(self.0.as_ptr(), block);
-        if is_freed { Ok(()) } else { self.free(block) }
+        // SAFETY: the pool is borrowed.
+        if unsafe { free_fast(self.0, block) } { Ok(()) } else { self.free(block) }
     }
 
     fn realloc(&self, old: Address, size: usize) -> Result<Address> {
@@ -44,6 +42,10 @@ impl TestPool {
             Some(new) => self.release(old).map(|()| new),
             None => self.reallocate(old, size),
         }
+    }
+
+    fn limit(&self) -> usize {
+        self.blocks.extents.limit()
     }
 
     fn held(&self) -> usize {
@@ -55,13 +57,13 @@ impl std::ops::Deref for TestPool {
     type Target = Pool;
 
     fn deref(&self) -> &Pool {
-        &self.0
+        self.0
     }
 }
 
 impl Drop for TestPool {
     fn drop(&mut self) {
         // SAFETY: nothing borrows the pool any more.
-        unsafe { Pool::destroy(self.0.address(), &mut None) }.unwrap();
+        unsafe { Pool::destroy(self.identity().handle, &mut None) }.unwrap();
     }
 }

@@ -110,7 +110,7 @@ impl<'a> Model<'a> {
                 let start = self
                     .pool
                     .allocate_aligned_fast(size, alignment)
-                    .map_or_else(|| Ok(self.pool.allocate(size, alignment)?.start), Ok);
+                    .map_or_else(|| self.pool.allocate(size, alignment), Ok);
                 assert!(start.iter().all(|start| start.padding_to(alignment) == 0));
                 self.admit(start, size);
             }
@@ -137,7 +137,7 @@ impl<'a> Model<'a> {
         let range = Range { start, len: self.pool.usable_size(start).unwrap() };
         assert!(
             range.len >= size.max(1)
-                && start.padding_to(self.pool.provider.traits.min_alignment) == 0
+                && start.padding_to(self.pool.provider().traits.min_alignment) == 0
         );
         let before = self.live.range(..range.end()).next_back();
         assert!(before.is_none_or(|(_, other)| other.range.end() <= start), "{range} overlaps");
@@ -187,18 +187,19 @@ impl<'a> Model<'a> {
         assert!(
             info.block == block
                 && info.chunk.covers(block)
-                && info.pool == self.pool.identity.handle
+                && info.pool == self.pool.identity().handle
         );
     }
 
     fn reset(&mut self) {
         let held = self.pool.held();
-        self.pool.reset().unwrap();
+        // SAFETY: a model has its pool to itself.
+        unsafe { self.pool.reset() }.unwrap();
         self.live.clear();
         self.starts.clear();
         assert_eq!(
             self.pool.held(),
-            if self.pool.provider.traits.chunk_per_block { 0 } else { held }
+            if self.pool.provider().traits.chunk_per_block { 0 } else { held }
         );
         self.check_accounts();
     }

@@ -1,13 +1,12 @@
-//! Corners of the sweep and the front table that random calls seldom reach.
+//! Corners of the sweep and the page map that random calls seldom reach.
 
 use super::TestPool;
 use crate::Options;
-use crate::arena::Usage;
-use crate::collect::Reach;
-use crate::front::Table;
+use crate::cache::Scope;
+use crate::extent::State;
+use crate::map::pages;
 use crate::slab::Slab;
-use crate::states::FREE;
-use pool_base::{Address, GIB, KIB, MIB, Range, Ref};
+use pool_base::{Address, GIB, KIB, MIB, Range};
 use pool_error::Code;
 use pool_error::thread::{self, FAST_SLOTS};
 use pool_provider::os::OS;
@@ -43,22 +42,33 @@ fn fill(pool: &TestPool, size: usize, bytes: usize) -> Vec<Address> {
     (0..bytes / size).map(|_| pool.malloc(size).unwrap()).collect()
 }
 
-fn slab_of(pool: &TestPool, block: Address) -> Ref<Slab> {
-    match pool.arena.lock().locate(block).unwrap().extent.usage() {
-        Some(Usage::Slab(slab)) => slab,
-        _ => panic!("not in a slab"),
-    }
+fn in_slab<T>(pool: &TestPool, block: Address, look: impl FnOnce(&Slab) -> T) -> Option<T> {
+    pool.blocks.look_at_slab(block, look)
+}
+
+#[derive(PartialEq)]
+enum Table {
+    Direct,
+    Radix,
+}
+
+/// `None` for a block that is an extent.
+fn table_of(pool: &TestPool, block: Address) -> Option<Table> {
+    in_slab(pool, block, |_| ())?;
+    let is_direct =
+        std::ptr::eq(pages::lookup(pool.identity().handle, block)?, pages::direct(block));
+    Some(if is_direct { Table::Direct } else { Table::Radix })
 }
 
 #[test]
-fn slabs_that_collide_in_the_front_table_use_the_overflow_table() {
+fn slabs_that_collide_in_the_direct_table_use_the_radix_tree() {
     let tables = tables_used_with_stride(16 * GIB);
     assert!(tables.iter().all(Option::is_some));
-    assert!(tables.iter().any(|table| matches!(table, Some(Table::Overflow))));
+    assert!(tables.contains(&Some(Table::Radix)));
 }
 
 #[test]
-fn slabs_that_collide_in_both_tables_work_without_either() {
+fn blocks_whose_slabs_would_collide_in_both_tables_are_extents() {
     assert!(tables_used_with_stride(1 << 47).iter().any(Option::is_none));
 }
 
@@ -70,7 +80,7 @@ fn tables_used_with_stride(stride: usize) -> Vec<Option<Table>> {
         Options { chunk_size: Some(MIB), ..Options::default() },
     );
     let blocks = [48, 640, 20 * KIB].map(|size| fill(&pool, size, 2 * MIB)).concat();
-    let tables = blocks.iter().map(|&block| slab_of(&pool, block).published.get()).collect();
+    let tables = blocks.iter().map(|&block| table_of(&pool, block)).collect();
     assert_eq!(blocks.iter().collect::<BTreeSet<_>>().len(), blocks.len());
     for (freed, &block) in blocks.iter().enumerate() {
         assert_eq!(pool.release(block + 16).unwrap_err().code(), Code::InvalidPointer);
@@ -86,15 +96,14 @@ fn tables_used_with_stride(stride: usize) -> Vec<Option<Table>> {
 }
 
 #[test]
-fn trim_finds_frees_that_raced_with_parking() {
+fn trim_finds_frees_that_raced_with_filling() {
     let pool = TestPool::on(OS, Options::default());
     let blocks = fill(&pool, 256, 4 * MIB);
-    let parked =
-        blocks.iter().filter(|&&block| Table::Front.find(pool.0.as_ptr(), block).is_none()).count();
-    assert!(parked > blocks.len() / 2);
-    // What such a free does: it stores FREE, and wakes nothing.
+    let is_in_full_slab = |&&block: &&Address| in_slab(&pool, block, Slab::is_full).unwrap();
+    assert!(blocks.iter().filter(is_in_full_slab).count() > blocks.len() / 2);
+    // What such a free does: it stores its state, and leaves the slab where it is.
     for block in blocks {
-        slab_of(&pool, block).live_block_at(block).unwrap().1.store(FREE, Relaxed);
+        in_slab(&pool, block, |slab| slab.set_state(block, State::Free)).unwrap();
     }
     pool.trim(0).unwrap();
     assert_eq!(pool.held(), 0);
@@ -127,15 +136,15 @@ fn memory_freed_in_one_size_serves_another() {
 }
 
 #[test]
-fn glances_at_a_long_ring_find_every_unused_slab_in_turn() {
+fn periods_of_decay_look_at_a_long_ring_and_find_every_unused_slab_in_turn() {
     let pool = TestPool::on(OS, Options { limit: Some(GIB), ..Options::default() });
     let blocks = fill(&pool, 8 * KIB, 256 * MIB);
-    // Every slab wakes, and one in 512 has nothing left.
+    // Every slab is active again, and one in 512 has nothing left.
     let is_freed = |index: &usize| index.is_multiple_of(8) || index / 8 % 512 == 300;
     (0..blocks.len()).filter(is_freed).for_each(|index| pool.release(blocks[index]).unwrap());
-    let recycled_after = |glances| {
-        (0..glances).for_each(|_| pool.collect(Reach::Glance));
-        (256 * MIB - pool.arena.lock().used()) / (64 * KIB)
+    let recycled_after = |periods| {
+        (0..periods).for_each(|_| pool.blocks.caches.collect(Scope::Decay, &pool.blocks.extents));
+        (256 * MIB - pool.blocks.extents.used()) / (64 * KIB)
     };
     assert!(recycled_after(1) < 8);
     assert_eq!(recycled_after(16), 8);
@@ -166,7 +175,10 @@ fn slabs_of_few_blocks_lengthen_only_where_addresses_are_free() {
     for (limit, longest) in [(None, 64), (Some(GIB), 4)] {
         let pool = TestPool::on(OS, Options { limit, ..Options::default() });
         let blocks = fill(&pool, 64 * KIB, 32 * MIB);
-        assert_eq!(blocks.iter().map(|&block| slab_of(&pool, block).count()).max(), Some(longest));
+        assert_eq!(
+            blocks.iter().map(|&block| in_slab(&pool, block, Slab::count).unwrap()).max(),
+            Some(longest)
+        );
     }
 }
 
@@ -177,7 +189,7 @@ fn a_growing_thread_lets_go_of_slabs_that_it_has_stopped_using() {
         pool.release(pool.malloc(size).unwrap()).unwrap();
     }
     let _live = fill(&pool, 64, 16 * MIB);
-    let used = pool.arena.lock().used();
+    let used = pool.blocks.extents.used();
     assert!(used < 17 * MIB, "{used} bytes");
 }
 

@@ -32,9 +32,11 @@ pub const ON_SIDE_STACK: Word<12> = Word;
 pub const SYMBOLS_RESERVE: Word<13> = Word;
 /// Whether the host's code is running inside a call to the library.
 pub const IN_CALLBACK: Word<14> = Word;
+/// Whether this call has passed from a pool to the one that it is within.
+pub const IN_PARENT_POOL: Word<15> = Word;
 #[cfg(feature = "test-hooks")]
-pub const PANIC_COUNTDOWN: Word<15> = Word;
-const WORDS: usize = 16;
+pub const PANIC_COUNTDOWN: Word<16> = Word;
+const WORDS: usize = 17;
 
 #[derive(Clone, Copy)]
 pub struct Word<const INDEX: usize>;

@@ -1,0 +1,148 @@
+//! Any block by its address, whether it is in a slab or is an extent of its own.
+//!
+//! The page map says which. The layers above change a block's state only through here.
+
+use crate::cache::Caches;
+use crate::extent::{Extents, Found, State, Usage};
+use crate::map::pages::{self, Entry};
+use crate::slab::{self, Slab};
+use pool_base::{Address, Range};
+use pool_error::{Cause, Result};
+
+/// What the page map said of an address, so that one call asks it once.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Route(Option<&'static Entry>);
+
+pub enum Freed {
+    InSlab,
+    Extent,
+    /// It is only pending: its records must end before anybody else can have its address.
+    Tracked(Found),
+}
+
+#[repr(C)]
+pub struct Blocks {
+    /// Comes first, to have the pool's address.
+    pub caches: Caches,
+    pub extents: Extents,
+}
+
+impl Blocks {
+    #[inline(always)]
+    pub fn route(&self, address: Address) -> Route {
+        Route(pages::lookup(self.caches.name(), address))
+    }
+
+    /// Frees a live block if that takes no lock, and returns whether it did. Cannot panic.
+    #[inline(always)]
+    pub fn free_unlocked(&self, Route(entry): Route, address: Address) -> bool {
+        let Some(entry) = entry else { return false };
+        // SAFETY: the pool is borrowed.
+        unsafe { slab::free_unlocked(entry, self.caches.name(), address) }
+    }
+
+    /// The size of a live block, if that takes no lock. Cannot panic.
+    #[inline(always)]
+    pub fn size_unlocked(&self, address: Address) -> Option<usize> {
+        // SAFETY: the pool is borrowed.
+        let size_by = |entry| unsafe { slab::live_size(entry, self.caches.name(), address) };
+        size_by(pages::direct(address)).or_else(|| size_by(self.route(address).0?))
+    }
+
+    /// The live block or loan that holds `address`.
+    pub fn find(&self, address: Address) -> Result<Found, Cause> {
+        let in_slab = self.look_at_slab(address, |slab| slab.find(address));
+        in_slab.unwrap_or_else(|| self.extents.find(address))
+    }
+
+    /// The live block that starts at `address`, if a slab holds that.
+    #[inline]
+    pub fn block_of_slab(&self, address: Address) -> Option<Result<Range, Cause>> {
+        let entry = self.route(address).0?;
+        // SAFETY: the pool is borrowed.
+        if let Some(len) = unsafe { slab::live_size(entry, self.caches.name(), address) } {
+            return Some(Ok(Range { start: address, len }));
+        }
+        let find = |slab: &Slab| Ok(slab.find(address)?.starting_at(address)?.range);
+        self.caches.with_slab(entry, address, |slab| (find(slab), false))
+    }
+
+    /// Frees the live block that starts at `address`.
+    #[inline]
+    pub fn free(&self, route: Route, address: Address) -> Result<Freed> {
+        let next = |state| if state == State::Tracked { State::Pending } else { State::Free };
+        Ok(match self.change_in_slab(route, address, next).transpose()? {
+            Some(found) if found.state == State::Tracked => Freed::Tracked(found),
+            Some(_) => Freed::InSlab,
+            None => self.extents.free(address)?.map_or(Freed::Extent, Freed::Tracked),
+        })
+    }
+
+    /// Makes the live block that starts at `address` tracked or pending, and says what it was.
+    pub fn set_state(&self, address: Address, state: State) -> Result<Found, Cause> {
+        self.change_in_slab(self.route(address), address, |_| state)
+            .unwrap_or_else(|| self.extents.set_state(address, state))
+    }
+
+    /// Makes a pending block live again.
+    pub fn revive(&self, block: Address) {
+        self.end_wait_in_slab(block, State::Live).unwrap_or_else(|| self.extents.revive(block));
+    }
+
+    /// Makes a pending block free, and keeps its memory.
+    pub fn release(&self, block: Address) {
+        self.end_wait_in_slab(block, State::Free).unwrap_or_else(|| self.extents.release(block));
+    }
+
+    /// The same, with no lock held, and an outsized chunk that is empty now goes back.
+    pub fn release_and_shed(&self, block: Address) -> Result<()> {
+        let in_slab = self.end_wait_in_slab(block, State::Free);
+        in_slab.map_or_else(|| self.extents.release_and_shed(block), Ok)
+    }
+
+    /// The first live block that starts at or after `from`.
+    pub fn first_live_from(&self, mut from: Address) -> Option<Range> {
+        loop {
+            let part = self.extents.part_from(from)?;
+            let live = match part.usage {
+                Some(Usage::Block { state: State::Live | State::Tracked, .. }) => {
+                    Some(part.range).filter(|block| block.start >= from)
+                }
+                Some(Usage::Slab) => {
+                    self.look_at_slab(part.range.start, |slab| slab.first_live_from(from)).flatten()
+                }
+                _ => None,
+            };
+            if live.is_some() {
+                return live;
+            }
+            from = part.range.end();
+        }
+    }
+
+    #[inline]
+    pub fn look_at_slab<T>(&self, address: Address, look: impl FnOnce(&Slab) -> T) -> Option<T> {
+        self.caches.with_slab(self.route(address).0?, address, |slab| (look(slab), false))
+    }
+
+    #[inline(always)]
+    fn change_in_slab(
+        &self,
+        Route(entry): Route,
+        address: Address,
+        next: impl FnOnce(State) -> State,
+    ) -> Option<Result<Found, Cause>> {
+        self.caches.with_slab(entry?, address, |slab| {
+            let found = slab.find(address).and_then(|found| found.starting_at(address));
+            let state = found.ok().map(|found| next(found.state));
+            state.inspect(|&state| slab.set_state(address, state));
+            (found, state == Some(State::Free))
+        })
+    }
+
+    fn end_wait_in_slab(&self, block: Address, state: State) -> Option<()> {
+        let end = |slab: &Slab| (slab.set_state(block, state), state == State::Free);
+        self.caches.with_slab(self.route(block).0?, block, end)
+    }
+}

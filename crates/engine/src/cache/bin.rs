@@ -1,0 +1,298 @@
+//! The blocks of one class that a thread can hand out next, and its sweep through one slab.
+//!
+//! A bin belongs to the thread that has its cache's slot. It points into its ring's current slab,
+//! which nobody else may recycle, so nothing here needs a lock.
+
+use crate::extent::State;
+use crate::policy::{self, BLOCKS_PER_CLOCK, FRESH_BLOCK_CREDIT};
+use crate::slab::{GROUP, Slab, States};
+use pool_base::Address;
+use pool_base::sync::Ordering::Relaxed;
+use pool_base::sys::cpu;
+use std::cell::Cell;
+use std::hint::select_unpredictable;
+
+#[repr(C, align(64))]
+pub struct Bin {
+    /// Free blocks of the group at `base` that are this thread's to take.
+    mask: Cell<u64>,
+    base: Cell<Address>,
+    states: Cell<States>,
+    size: Cell<usize>,
+
+    slab_base: Cell<Address>,
+    slab_states: Cell<States>,
+    /// Blocks found beyond what sweeping cost. In debt, the ring grows rather than sweeps on.
+    credit: Cell<i32>,
+    next_group: Cell<u8>,
+    groups: Cell<u8>,
+    /// What sweeping a group must find to break even. The last group may be short, and cheaper.
+    price: Cell<u8>,
+    last_price: Cell<u8>,
+    /// Whether the slab is the only one in the sweep, which then goes round it again.
+    is_alone: Cell<bool>,
+    /// How much of the group at `base` must be free again for the sweep not to move on.
+    enough_to_stay: Cell<u8>,
+    found_any: Cell<bool>,
+    /// Whether the sweep of this slab has ended.
+    is_spent: Cell<bool>,
+    /// Requests to serve as extents before the ring may have another slab.
+    pub(super) bypasses: Cell<u8>,
+    /// Blocks to find before the thread should look at the clock.
+    until_clock: Cell<i16>,
+}
+
+impl Bin {
+    pub(super) const fn new() -> Self {
+        // SAFETY: every field is a number, for which zero means no slab.
+        unsafe { std::mem::zeroed() }
+    }
+
+    #[inline(always)]
+    pub fn take(&self) -> Option<Address> {
+        let mask = self.mask.get();
+        if mask == 0 {
+            return None;
+        }
+        let index = mask.trailing_zeros() as usize;
+        self.mask.set(mask & (mask - 1));
+        // SAFETY: the mask has bits only for blocks of the group at `states`.
+        unsafe { self.states.get().get(index) }.store(State::Live as u8, Relaxed);
+        Some(self.base.get() + index * self.size.get())
+    }
+
+    /// Fills the start of `blocks`, sweeping as it goes. Returns how many. Cannot panic.
+    #[inline(always)]
+    pub fn take_many(&self, blocks: &mut [Address]) -> usize {
+        let mut done = 0;
+        while let Some(rest @ [_, ..]) = blocks.get_mut(done..) {
+            if self.is_empty() && !(self.has_time() && self.sweep()) {
+                break;
+            }
+            let (base, size, states) = (self.base.get(), self.size.get(), self.states.get());
+            let mut mask = self.mask.get();
+            let first = mask.trailing_zeros() as usize;
+            let run = rest.len().min((mask >> first).trailing_ones() as usize);
+            if run >= policy::SHORTEST_RUN {
+                // SAFETY: as in `take`, and the run's blocks are all in the mask, so none is live.
+                unsafe { states.fill(first..first + run, State::Live) };
+                (first..).zip(&mut rest[..run]).for_each(|(at, block)| *block = base + at * size);
+                self.mask.set(mask & (!1 << (first + run - 1)));
+                done += run;
+                continue;
+            }
+            for block in rest {
+                let index = mask.trailing_zeros() as usize;
+                // SAFETY: as in `take`.
+                unsafe { states.get(index) }.store(State::Live as u8, Relaxed);
+                (*block, mask, done) = (base + index * size, mask & (mask - 1), done + 1);
+                if mask == 0 {
+                    break;
+                }
+            }
+            self.mask.set(mask);
+        }
+        done
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.mask.get() == 0
+    }
+
+    pub(super) fn has_slab(&self) -> bool {
+        self.groups.get() != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn has_time(&self) -> bool {
+        self.until_clock.get() > 0
+    }
+
+    /// Whether it is time to look at the clock. If so, the count starts again.
+    pub(crate) fn clock_is_due(&self) -> bool {
+        let is_due = !self.has_time();
+        if is_due {
+            self.until_clock.set(BLOCKS_PER_CLOCK);
+        }
+        is_due
+    }
+
+    /// Blocks in the mask, and those that it may load before it takes the slow path. Only a take
+    /// changes this, and by one.
+    pub(super) fn blocks_on_clock(&self) -> isize {
+        self.mask.get().count_ones() as isize + isize::from(self.until_clock.get())
+    }
+
+    /// Takes the slow path after no more than `blocks`. A sweep finds up to `per_sweep` at a time.
+    pub(super) fn stop_within(&self, blocks: usize, per_sweep: usize) {
+        let ready = self.mask.get().count_ones() as usize;
+        if blocks < ready {
+            let rest = (0..blocks).fold(self.mask.get(), |mask, _| mask & (mask - 1));
+            self.mask.set(self.mask.get() ^ rest);
+            // The next sweep finds the rest again.
+            self.next_group.set(((self.states.get().0 - self.slab_states.get().0) / GROUP) as u8);
+        }
+        let safe = blocks.saturating_sub(ready + per_sweep);
+        self.until_clock.set(safe.min(BLOCKS_PER_CLOCK as usize) as i16);
+    }
+
+    #[inline(always)]
+    pub fn take_or_sweep(&self) -> Option<Address> {
+        self.take().or_else(|| self.sweep_out_of_line())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn sweep_out_of_line(&self) -> Option<Address> {
+        self.sweep_and_take()
+    }
+
+    /// Refills an empty bin from its slab, if it has one, and takes a block. Cannot panic.
+    #[inline(always)]
+    pub fn sweep_and_take(&self) -> Option<Address> {
+        if self.has_time() && self.sweep() { self.take() } else { None }
+    }
+
+    /// Forgets the slab, whose blocks in the mask are free as they always were.
+    pub(super) fn leave_slab(&self) {
+        let untaken = cpu::count_ones(self.mask.replace(0)) as i16;
+        self.until_clock.set(self.until_clock.get() + untaken);
+        self.groups.set(0);
+    }
+
+    /// Refills the mask from the current slab. Returns `false` if it is time to change slab.
+    #[inline(always)]
+    fn sweep(&self) -> bool {
+        let groups = usize::from(self.groups.get());
+        if groups == 0 {
+            return false;
+        }
+        if self.found_any() && self.stay() {
+            return true;
+        }
+        loop {
+            let mut group = usize::from(self.next_group.get());
+            if group >= groups {
+                if !self.is_alone.get() || self.is_in_debt() {
+                    break;
+                }
+                group = 0;
+            }
+            // SAFETY: the group is one of the current slab's.
+            let mask = unsafe { self.slab_states.get().skip_groups(group).free_mask() };
+            let found = cpu::count_ones(mask);
+            self.next_group.set(group as u8 + 1);
+            let price = if group + 1 == groups { &self.last_price } else { &self.price };
+            self.earn(found as i32 - i32::from(price.get()));
+            if mask != 0 {
+                self.load(group, mask, found);
+                return true;
+            }
+        }
+        self.is_spent.set(true);
+        false
+    }
+
+    /// The same for the slow path, which mostly comes just after a sweep has failed.
+    #[inline(always)]
+    pub(super) fn sweep_unless_spent(&self) -> bool {
+        !self.is_spent.get() && self.sweep()
+    }
+
+    /// Takes the last group's blocks again if most are back already, and so in the CPU's cache.
+    #[inline(always)]
+    fn stay(&self) -> bool {
+        // SAFETY: the group is one of the current slab's.
+        let mask = unsafe { self.states.get().free_mask() };
+        let found = cpu::count_ones(mask);
+        let stays = found >= u32::from(self.enough_to_stay.get());
+        if stays {
+            self.offer(mask, found);
+        }
+        stays
+    }
+
+    /// Starts a sweep of `slab`, one of `ring_len` that are not full. The bin must leave the slab
+    /// before the slab is dropped.
+    #[inline]
+    pub(super) fn aim(&self, slab: &Slab, ring_len: usize) {
+        let (size, count, groups) = (slab.class().size(), slab.count(), slab.groups());
+        let rate = if ring_len <= policy::LONG_RING {
+            policy::SHORT_RING_PRICE
+        } else {
+            policy::LONG_RING_PRICE
+        };
+        let price = |blocks: usize| (rate * blocks.min(GROUP) / GROUP).max(1) as u8;
+        self.size.set(size);
+        self.slab_base.set(slab.start());
+        self.slab_states.set(slab.states());
+        self.next_group.set(0);
+        self.groups.set(groups as u8);
+        self.price.set(price(count));
+        self.last_price.set(price(count - (groups - 1) * GROUP));
+        self.is_alone.set(ring_len == 1);
+        self.found_any.set(false);
+        self.is_spent.set(false);
+    }
+
+    /// How many fresh blocks of `size` to offer.
+    pub(super) fn fresh_wanted(&self, size: usize) -> usize {
+        let to_clear_debt = (-self.credit.get() / FRESH_BLOCK_CREDIT).max(1) as usize;
+        (policy::FRESH_BYTES as u32 / size as u32).max(to_clear_debt as u32) as usize
+    }
+
+    /// Takes fresh blocks of the slab that the bin is aimed at, and ends that slab's sweep.
+    pub(super) fn receive(&self, group: usize, mask: u64) {
+        self.next_group.set(self.groups.get());
+        let fresh = cpu::count_ones(mask);
+        self.earn(FRESH_BLOCK_CREDIT * fresh as i32);
+        self.load(group, mask, fresh);
+    }
+
+    #[inline(always)]
+    pub(super) fn found_any(&self) -> bool {
+        self.found_any.get()
+    }
+
+    pub(super) fn is_in_debt(&self) -> bool {
+        self.credit.get() < 0
+    }
+
+    pub(super) fn is_well_off(&self) -> bool {
+        2 * self.credit.get() >= self.credit_cap()
+    }
+
+    pub(super) fn forgive_debt(&self) {
+        self.credit.set(self.credit_cap());
+    }
+
+    fn credit_cap(&self) -> i32 {
+        policy::SWEEPS_OF_CREDIT * i32::from(self.price.get())
+    }
+
+    #[inline(always)]
+    fn earn(&self, amount: i32) {
+        let cap = self.credit_cap();
+        let credit = self.credit.get() + amount;
+        let credit = select_unpredictable(credit > cap, cap, credit);
+        self.credit.set(select_unpredictable(credit < -cap, -cap, credit));
+    }
+
+    #[inline(always)]
+    fn load(&self, group: usize, mask: u64, blocks: u32) {
+        let size = self.size.get();
+        self.base.set(self.slab_base.get() + group * GROUP * size);
+        self.states.set(self.slab_states.get().skip_groups(group));
+        let worth_a_sweep = (policy::BYTES_WORTH_STAYING >> size.ilog2())
+            .clamp(1, policy::BLOCKS_WORTH_STAYING) as u32;
+        self.enough_to_stay.set((blocks - blocks / 4).max(worth_a_sweep) as u8);
+        self.found_any.set(true);
+        self.offer(mask, blocks);
+    }
+
+    #[inline(always)]
+    fn offer(&self, mask: u64, blocks: u32) {
+        self.until_clock.set(self.until_clock.get().saturating_sub(blocks as i16));
+        self.mask.set(mask);
+    }
+}

@@ -1,0 +1,191 @@
+//! One thread's cache: for each class, a bin that is the thread's alone and a ring under a lock.
+
+use super::countdown::Countdown;
+use super::ring::Ring;
+use super::{Bin, Scope};
+use crate::books::Books;
+use crate::extent::Extents;
+use crate::policy;
+use crate::slab::{CLASSES, Class, Slab};
+use pool_base::Address;
+use pool_base::records::{Blank, HeapFull, Item, Owned};
+use pool_base::sys::lock::{Lock, Rank};
+use pool_error::thread::Thread;
+use std::cell::{Cell, OnceCell};
+use std::marker::PhantomData;
+
+pub type Bins = [Bin; CLASSES];
+type Countdowns = [Cell<Countdown>; CLASSES];
+pub type Rings = [Option<Owned<Ring>>; CLASSES];
+
+/// It lasts as long as its pool. Its cells are reached only through an [`Own`].
+#[repr(C)]
+pub struct Cache {
+    bins: Bins,
+    /// Made when the pool is first profiled.
+    countdowns: OnceCell<Owned<Countdowns>>,
+    /// Bytes of new slabs since the thread last let go of those that it has stopped using, and a
+    /// bit for each class that has been refilled since.
+    grown: Cell<usize>,
+    refilled: Cell<u64>,
+    pub thread: &'static Thread,
+    pub older: *const Cache,
+    pub(super) rings: Lock<Rings>,
+}
+
+impl Cache {
+    /// Writes it in place, since it is a quarter of a small stack.
+    pub fn new(room: Blank<Self>, thread: &'static Thread, older: *const Self) -> Owned<Self> {
+        // SAFETY: zeros are what goes with new bins, and the rest is written.
+        unsafe {
+            room.write_with(|cache| {
+                cache.write_bytes(0, 1);
+                (&raw mut (*cache).countdowns).write(OnceCell::new());
+                (&raw mut (*cache).thread).write(thread);
+                (&raw mut (*cache).older).write(older);
+                (&raw mut (*cache).rings).write(Lock::new(Rank::Cache, [const { None }; _]));
+            })
+        }
+    }
+
+    /// Releases unused slabs, but for those that the bins are in.
+    pub fn collect(&self, scope: Scope, extents: &Extents) {
+        for ring in self.rings.lock().iter_mut().flatten() {
+            ring.recheck_full(match scope {
+                Scope::Growth => 0,
+                Scope::Decay | Scope::Rings => policy::FULL_SLABS_PER_PERIOD,
+                Scope::Trim | Scope::Pressure => usize::MAX,
+            });
+            ring.release_unused(extents, scope == Scope::Growth, scope == Scope::Decay);
+            if scope == Scope::Pressure {
+                ring.drop_fresh(extents);
+            }
+        }
+    }
+}
+
+/// What a class has when it needs another slab.
+#[derive(Clone, Copy)]
+pub struct Shortfall {
+    pub slabs: usize,
+    has_ring: bool,
+}
+
+/// The bookkeeping that adding a slab takes.
+pub struct SlabRoom {
+    ring: Option<Blank<Ring>>,
+    slab: Blank<Item<Slab>>,
+}
+
+impl Shortfall {
+    #[inline]
+    pub fn reserve(self, books: &Books) -> Result<SlabRoom, HeapFull> {
+        let ring = (!self.has_ring).then(|| books.heap.reserve()).transpose()?;
+        Ok(SlabRoom { ring, slab: books.heap.reserve()? })
+    }
+}
+
+/// A cache, in the hands of the one thread that may use its bins.
+#[derive(Clone, Copy)]
+pub struct Own<'a>(&'a Cache, PhantomData<*const ()>);
+
+impl<'a> Own<'a> {
+    /// # Safety
+    /// No other thread uses the bins for `'a`: the cache's slot is this thread's, or is vacant under
+    /// the registry's lock, or no other thread is in the pool.
+    #[inline(always)]
+    pub(super) unsafe fn new(cache: &'a Cache) -> Self {
+        Self(cache, PhantomData)
+    }
+
+    #[inline(always)]
+    pub fn bin(self, class: Class) -> &'a Bin {
+        &self.0.bins[class.index()]
+    }
+
+    /// Gives the bin blocks from its ring, unless that has too few.
+    #[inline(always)]
+    pub fn refill(self, class: Class) -> Result<(), Shortfall> {
+        let bin = self.bin(class);
+        self.0.refilled.set(self.0.refilled.get() | 1 << class.index());
+        while bin.is_empty() && !bin.sweep_unless_spent() {
+            let mut rings = self.0.rings.lock();
+            let Some(ring) = &mut rings[class.index()] else {
+                return Err(Shortfall { slabs: 0, has_ring: false });
+            };
+            if !ring.advance(bin) {
+                return Err(Shortfall { slabs: ring.len(), has_ring: true });
+            }
+        }
+        Ok(())
+    }
+
+    /// For a ring that can have no more slabs. Returns whether any of its own has a free block.
+    pub fn refill_from_any(self, class: Class) -> bool {
+        let mut rings = self.0.rings.lock();
+        rings[class.index()].as_mut().is_some_and(|ring| ring.advance_to_any(self.bin(class)))
+    }
+
+    /// Whether this request should be an extent, although the class needs a slab.
+    pub fn take_bypass(self, class: Class) -> bool {
+        let bypasses = &self.bin(class).bypasses;
+        bypasses.replace(bypasses.get().saturating_sub(1)) > 0
+    }
+
+    pub fn set_bypasses(self, class: Class, count: u8) {
+        self.bin(class).bypasses.set(count);
+    }
+
+    /// Adds a slab to its ring, and gives the bin its first blocks.
+    pub fn adopt(self, room: SlabRoom, slab: Slab) {
+        let (class, len) = (slab.class(), slab.blocks().len);
+        let mut rings = self.0.rings.lock();
+        let new_ring = || room.ring.expect("a ring never goes away").write(Ring::new());
+        let ring = rings[class.index()].get_or_insert_with(new_ring);
+        let (slab, record) = ring.adopt(room.slab.write(Item::new(slab)), self.bin(class));
+        // SAFETY: the slab is in a ring of this cache, which drops it only under this lock.
+        unsafe { slab.publish(Address::of(self.0), record) };
+        // Nobody else can recycle a live thread's current slabs. So as a thread grows, it lets go of
+        // those of the classes that it has stopped using.
+        self.0.grown.set(self.0.grown.get() + len);
+        if self.0.grown.get() >= policy::GROWTH_PER_LETTING_GO {
+            self.0.grown.set(0);
+            self.let_go_but_for(&mut rings, self.0.refilled.take());
+        }
+    }
+
+    /// Takes every bin off its slab.
+    pub(super) fn let_go(self) {
+        self.let_go_but_for(&mut self.0.rings.lock(), 0);
+    }
+
+    /// # Safety
+    /// No other thread is in the pool.
+    pub(super) unsafe fn reset(self, bypasses: u8) {
+        for (class, ring) in Class::all().zip(self.0.rings.lock().iter_mut()) {
+            // SAFETY: the caller's promise.
+            ring.iter_mut().for_each(|ring| unsafe { ring.reset(self.bin(class)) });
+            self.set_bypasses(class, bypasses);
+        }
+    }
+
+    pub fn countdown(self, class: Class) -> Option<&'a Cell<Countdown>> {
+        self.0.countdowns.get().map(|all| &all[class.index()])
+    }
+
+    /// With no lock held. If there is no memory for them, this thread's blocks go unsampled.
+    pub fn make_countdowns(self, books: &Books) {
+        if self.0.countdowns.get().is_none()
+            && let Ok(room) = books.reserve::<Countdowns>()
+        {
+            // SAFETY: countdowns are numbers that start at zero.
+            let _ = self.0.countdowns.set(unsafe { room.write_with(|all| all.write_bytes(0, 1)) });
+        }
+    }
+
+    fn let_go_but_for(self, rings: &mut Rings, kept_classes: u64) {
+        for class in Class::all().filter(|class| kept_classes >> class.index() & 1 == 0) {
+            rings[class.index()].iter_mut().for_each(|ring| ring.let_go(self.bin(class)));
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! One allocation from the provider, and which of its pages are backed.
+
+use crate::map::chunks::Key;
+use pool_base::records::{Heap, HeapFull, Owned};
+use pool_base::sys::checkers;
+use pool_base::{Address, KIB, Range, bitmap};
+use pool_provider::{Grant, Traits};
+
+pub const MIN_PAGE: usize = 4 * KIB;
+const MAX_PAGES: usize = Heap::MAX_ALLOCATION * 8;
+
+pub struct Chunk {
+    range: Range,
+    /// Bytes at the start that may be resident or hold old contents. The rest reads as zero.
+    touched: usize,
+    absent_bytes: usize,
+    /// A bit for each page that is purged or not yet committed. Such a page is wholly in a hole.
+    absent: Option<Owned<[u64]>>,
+    /// In the chunk map.
+    depth: usize,
+    page_shift: u8,
+    is_host_accessible: bool,
+    /// Whether it has purged gaps among what was touched.
+    pub is_sparse: bool,
+    pub declines_purge: bool,
+}
+
+impl Chunk {
+    pub fn new(heap: &Heap, traits: &Traits, grant: Grant) -> Result<Self, HeapFull> {
+        let Grant { range, dirty } = grant;
+        // The bitmap is one allocation of bookkeeping, so a huge chunk has larger pages.
+        let page =
+            range.len.div_ceil(MAX_PAGES).next_power_of_two().max(traits.granularity).max(MIN_PAGE);
+        let words = range.len.div_ceil(page).div_ceil(64);
+        let bitmap = || heap.words(words, if traits.commits { u64::MAX } else { 0 });
+        Ok(Self {
+            range,
+            touched: dirty,
+            absent_bytes: if traits.commits { range.len } else { 0 },
+            absent: (traits.commits || traits.purges).then(bitmap).transpose()?,
+            depth: 0,
+            page_shift: page.ilog2() as u8,
+            is_host_accessible: traits.host_accessible,
+            is_sparse: false,
+            declines_purge: false,
+        })
+    }
+
+    pub fn range(&self) -> Range {
+        self.range
+    }
+
+    pub fn key(&self) -> Key {
+        (self.depth, self.range.start)
+    }
+
+    /// Notes where the chunk map has put it.
+    pub fn settle_at(&mut self, (depth, start): Key) {
+        (self.depth, self.range.start) = (depth, start);
+        self.set_searched(true);
+    }
+
+    /// Takes in the addresses that follow it. Not for a chunk that has pages.
+    pub fn join(&mut self, next: Range) {
+        debug_assert!(self.absent.is_none() && self.range.end() == next.start);
+        self.set_searched(false);
+        self.range.len += next.len;
+        self.set_searched(true);
+        self.touch(next);
+    }
+
+    /// Its blocks may hold the only pointers to what malloc gave, which are then no leak.
+    pub fn set_searched(&self, is_searched: bool) {
+        if self.is_host_accessible {
+            checkers::set_searched(self.range.start.0, self.range.len, is_searched);
+        }
+    }
+
+    pub fn backed_bytes(&self) -> usize {
+        self.range.len - self.absent_bytes
+    }
+
+    pub fn touched_bytes(&self) -> usize {
+        self.touched
+    }
+
+    /// How many bytes at the start of `part` may hold old contents.
+    #[inline(always)]
+    pub fn dirty_bytes(&self, part: Range) -> usize {
+        self.touched.saturating_sub(self.offset_of(part.start)).min(part.len)
+    }
+
+    #[inline(always)]
+    pub fn touch(&mut self, part: Range) {
+        self.touched = self.touched.max(self.offset_of(part.end()));
+    }
+
+    #[inline(always)]
+    pub fn is_backed(&self, part: Range) -> bool {
+        self.absent_bytes == 0 || self.first_absent_run(part).is_none()
+    }
+
+    pub fn first_absent_run(&self, part: Range) -> Option<Range> {
+        self.absent_runs(part).next()
+    }
+
+    /// The runs of absent pages that `part` needs.
+    pub fn absent_runs(&self, part: Range) -> impl Iterator<Item = Range> {
+        let pages = if self.absent_bytes == 0 { 0..0 } else { self.pages_under(part) };
+        bitmap::runs(self.bitmap(), pages, true).map(|run| self.range_of(run))
+    }
+
+    /// The top `bytes` or so of the last run of backed pages that lie wholly in `hole`.
+    pub fn last_backed_run(&self, hole: Range, bytes: usize) -> Option<Range> {
+        let (start, end) = (self.offset_of(hole.start), self.offset_of(hole.end()));
+        let end = if end == self.range.len { self.pages_in(end) } else { end >> self.page_shift };
+        let run = bitmap::runs(self.bitmap(), self.pages_in(start)..end, false).last()?;
+        let first = run.end.saturating_sub(self.pages_in(bytes.min(hole.len))).max(run.start);
+        Some(self.range_of(first..run.end))
+    }
+
+    /// Marks a run of pages, all of which are now the other way.
+    pub fn set_absent(&mut self, run: Range, absent: bool) {
+        let (pages, before) = (self.pages_under(run), self.absent_bytes);
+        bitmap::fill(self.absent.as_deref_mut().unwrap_or_default(), pages, absent);
+        self.absent_bytes = if absent { before + run.len } else { before - run.len };
+    }
+
+    #[inline(always)]
+    fn offset_of(&self, address: Address) -> usize {
+        address - self.range.start
+    }
+
+    fn pages_in(&self, bytes: usize) -> usize {
+        (bytes + (1 << self.page_shift) - 1) >> self.page_shift
+    }
+
+    fn pages_under(&self, part: Range) -> std::ops::Range<usize> {
+        self.offset_of(part.start) >> self.page_shift..self.pages_in(self.offset_of(part.end()))
+    }
+
+    fn range_of(&self, pages: std::ops::Range<usize>) -> Range {
+        let Range { start, len } = self.range;
+        let end = len.min(pages.end << self.page_shift);
+        Range::between(start + (pages.start << self.page_shift), start + end)
+    }
+
+    fn bitmap(&self) -> &[u64] {
+        self.absent.as_deref().unwrap_or_default()
+    }
+}

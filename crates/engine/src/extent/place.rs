@@ -1,0 +1,227 @@
+//! Finds a place for a new extent, and backs it.
+
+use super::arena::{Arena, Edit, Extent, Spares};
+use super::{Extents, Locked, Usage};
+use crate::books::Setback;
+use pool_base::records::{LINE, Search};
+use pool_base::{Address, Range};
+use pool_error::{Cause, Result};
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub len: usize,
+    pub alignment: usize,
+    /// The size of hole to look for first, at least `len`.
+    pub room: usize,
+    /// The extent may be up to this many times `len`, as far as its hole goes on and is backed.
+    pub stretch: usize,
+    pub search: Search,
+    /// A block starts as far into its hole as it has headroom, if the hole has that beyond `room`.
+    pub usage: Usage,
+}
+
+pub struct Block {
+    pub range: Range,
+    /// How many bytes at its start may hold old contents.
+    pub dirty: usize,
+}
+
+/// Why the holes that the pool has will not do.
+pub enum Miss {
+    /// Usage has grown enough that the caller should collect unused slabs first.
+    Watermark,
+    NoRoom,
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn new(len: usize, alignment: usize, usage: Usage) -> Self {
+        Self { len, alignment, room: len, stretch: 1, search: Search::Quick, usage }
+    }
+
+    #[inline(always)]
+    pub(super) fn choose_hole<'a>(&self, arena: &'a mut Arena) -> Option<Edit<'a>> {
+        // When memory is short, a worse fit that needs no more of it is the better choice.
+        if self.search == Search::Exhaustive
+            && let Some(hole) = self.any_backed_hole(arena)
+        {
+            return Some(arena.edit(hole));
+        }
+        arena.best_fit(self.room, self.alignment, self.search)
+    }
+
+    #[cold]
+    fn any_backed_hole(&self, arena: &Arena) -> Option<Address> {
+        let mut holes = arena.extents().holes_from(self.room);
+        holes.find(|hole| self.backed_place_in(hole).is_some()).map(|hole| hole.range().start)
+    }
+
+    #[inline(always)]
+    pub(super) fn backed_place_in(&self, hole: &Extent) -> Option<Range> {
+        self.place_in(hole.range()).filter(|&place| hole.region().data().is_backed(place))
+    }
+
+    #[inline(always)]
+    fn place_in(&self, hole: Range) -> Option<Range> {
+        let first = hole.fit(self.len, self.alignment)?;
+        let Usage::Block { headroom: gap @ 1.., .. } = self.usage else { return Some(first) };
+        let beyond_room = (hole.end() - first.start).saturating_sub(self.room);
+        let gap = gap.min(beyond_room & !(self.alignment.max(LINE) - 1));
+        Some(Range { start: first.start + gap, ..first })
+    }
+
+    /// `place` is a backed part of `hole`.
+    #[inline(always)]
+    fn carve(&self, mut hole: Edit<'_>, spares: Spares, mut place: Range) -> Block {
+        if self.stretch > 1 {
+            let times = ((hole.range().end() - place.start) / place.len).min(self.stretch);
+            let longer = Range { len: times * place.len, ..place };
+            place = if hole.chunk().is_backed(longer) { longer } else { place };
+        }
+        let dirty = hole.chunk().dirty_bytes(place);
+        hole.carve(spares, place, self.usage);
+        Block { range: place, dirty }
+    }
+
+    fn without_headroom(&mut self) {
+        self.room = self.len;
+        if let Usage::Block { headroom, .. } = &mut self.usage {
+            *headroom = 0;
+        }
+    }
+}
+
+impl Extents {
+    /// An extent from the memory that the pool has backed already.
+    #[inline(always)]
+    pub fn take(&self, request: &Request) -> Result<Block, Miss> {
+        let mut arena = self.arena.lock();
+        if arena.accounts.passes_watermark(request.len) {
+            return Err(Miss::Watermark);
+        }
+        let mut hole = self.shared_hole(&mut arena, request).ok_or(Miss::NoRoom)?;
+        let place = request.backed_place_in(&hole).ok_or(Miss::NoRoom)?;
+        let spares = hole.spares(self.books.heap).map_err(|_| Miss::NoRoom)?;
+        Ok(request.carve(hole, spares, place))
+    }
+
+    /// An extent, with as much more memory from the provider as that takes.
+    #[cold]
+    pub fn allocate(&self, request: &Request) -> Result<Block> {
+        let (mut request, mut may_join) = (*request, self.provider.traits.joins);
+        let mut refusal = Ok(());
+        self.books.retry(|| {
+            loop {
+                // The provider may have died in the call that has just returned.
+                self.check_not_halted()?;
+                let mut arena = self.arena.lock();
+                let spares = arena.spares(self.books.heap)?;
+                let mut hole = self.shared_hole(&mut arena, &request).map(|hole| hole.range());
+                if hole.is_none() {
+                    std::mem::replace(&mut refusal, Ok(()))?;
+                    let is_joining = std::mem::take(&mut may_join);
+                    drop(arena);
+                    let grown =
+                        if is_joining { self.grow_at_end(&request) } else { self.grow(&request) };
+                    let added;
+                    (arena, added) = match grown {
+                        Ok(grown) => grown,
+                        Err(error) => {
+                            // Look once more, for less: the lock was dropped.
+                            refusal = if is_joining { Ok(()) } else { Err(error) };
+                            request.without_headroom();
+                            continue;
+                        }
+                    };
+                    // If other threads grew the pool too, this chunk can stay untouched.
+                    let best = self.shared_hole(&mut arena, &request);
+                    hole = Some(best.map_or(added, |hole| hole.range()));
+                }
+                match hole.and_then(|hole| request.place_in(hole)) {
+                    Some(place) => {
+                        let mut arena = self.back(arena, place)?;
+                        return Ok(request.carve(arena.edit(place.start), spares, place));
+                    }
+                    None => request.room = request.len,
+                }
+            }
+        })
+    }
+
+    /// Moves the watermark to where it belongs once `about_to_use` more bytes are in use.
+    pub fn set_watermark(&self, about_to_use: usize) {
+        self.arena.lock().accounts.set_watermark(about_to_use);
+    }
+
+    #[inline(always)]
+    fn shared_hole<'a>(&self, arena: &'a mut Arena, request: &Request) -> Option<Edit<'a>> {
+        if self.provider.traits.chunk_per_block { None } else { request.choose_hole(arena) }
+    }
+
+    /// Makes sure that every page under `part` of a hole is backed and counted.
+    pub(super) fn back<'a>(
+        &'a self,
+        mut arena: Locked<'a>,
+        part: Range,
+    ) -> Result<Locked<'a>, Setback> {
+        let absent = arena.edit(part.start).chunk().absent_runs(part).map(|run| run.len).sum();
+        if absent == 0 {
+            return Ok(arena);
+        }
+        self.allowance(&arena, absent)?;
+        if self.provider.traits.commits {
+            arena = self.commit(arena, part, absent)?;
+        } else {
+            arena.accounts.hold(absent);
+        }
+        let mut hole = arena.edit(part.start);
+        let (chunk, mut rest) = (hole.chunk(), part);
+        while let Some(run) = chunk.first_absent_run(rest) {
+            chunk.set_absent(run, false);
+            rest = Range::between(run.end().min(part.end()), part.end());
+        }
+        if chunk.backed_bytes() == chunk.range().len && std::mem::take(&mut chunk.is_sparse) {
+            self.provider.source().note_sparse(chunk.range(), false);
+        }
+        Ok(arena)
+    }
+
+    fn commit<'a>(
+        &'a self,
+        mut arena: Locked<'a>,
+        part: Range,
+        absent: usize,
+    ) -> Result<Locked<'a>, Setback> {
+        let mut hole = arena.edit(part.start);
+        // Whole pages are withheld, so that nobody is given the rest of one before it is ready.
+        let whole = hole.chunk().absent_runs(part).fold(part, |all, run| {
+            Range::between(all.start.min(run.start), all.end().max(run.end()))
+        });
+        let spares = hole.spares(self.books.heap)?;
+        hole.carve(spares, whole, Usage::Withheld);
+        let mut transfer = self.transfers.start(&arena, absent);
+        while let Some(run) = { arena.edit(part.start).chunk().first_absent_run(part) } {
+            drop(arena);
+            let committed = self.provider.commit(run);
+            arena = self.arena.lock();
+            committed.inspect_err(|_| _ = arena.edit(part.start).release())?;
+            arena.edit(part.start).chunk().set_absent(run, false);
+            arena.accounts.hold(run.len);
+            transfer.deliver(run.len);
+        }
+        arena.edit(part.start).release();
+        transfer.succeed(&arena);
+        Ok(arena)
+    }
+
+    /// How much more the pool may hold, if that is at least `needed`.
+    pub(super) fn allowance(&self, arena: &Arena, needed: usize) -> Result<usize, Cause> {
+        let limit = self.limit();
+        let allowance = limit.saturating_sub(arena.accounts.held() + self.transfers.promised());
+        if needed <= allowance {
+            Ok(allowance)
+        } else {
+            Err(Cause::LimitExceeded { needed, limit })
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Grows a very large block by moving its pages, where it has a chunk to itself.
+//!
+//! The whole chunk is remapped, to wherever the kernel likes. Remapping into a place of the pool's
+//! choice would serve more blocks, but if it failed, it could leave that place unmapped.
+
+use super::arena::Arena;
+use super::chunk::Chunk;
+use super::grow::HUGE_PAGE;
+use super::{Extents, Request, Usage};
+use crate::map::chunks::{self, ChunkMap};
+use crate::policy;
+use pool_base::records::Side;
+use pool_base::{Address, Range};
+use pool_provider::Grant;
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    Speed,
+    /// There was no room for a copy.
+    LastResort,
+}
+
+impl Extents {
+    /// Gives `None` before it has changed anything. `on_move` runs before anybody else can have the
+    /// old address. Both locks are held across the kernel's call, so nothing can fail after it.
+    #[cold]
+    pub fn remap(&self, old: Range, len: usize, need: Need, on_move: impl Fn()) -> Option<Address> {
+        let (heap, traits) = (self.books.heap, &self.provider.traits);
+        if old.len < policy::REMAPPED_FROM || !traits.anonymous || !self.is_conceivable(len) {
+            return None;
+        }
+        let moved = self.books.retry(|| {
+            self.check_not_halted()?;
+            let mut map = chunks::lock();
+            let mut arena = self.arena.lock();
+            let Some(grant) = self.plan_remap(&map, &mut arena, old, len, need) else {
+                return Ok(None);
+            };
+            let (mut larger, in_map) = (Chunk::new(heap, traits, grant)?, heap.reserve()?);
+            let (in_arena, spares) = ((heap.reserve()?, arena.spares(heap)?), arena.spares(heap)?);
+            let (mut block, source) = (arena.edit_exactly(old)?, self.provider.source());
+            let Some(start) = source.remap(block.region().range(), grant.range.len) else {
+                return Ok(None);
+            };
+            on_move();
+            block.free();
+            let (smaller, range) = (block.remove_chunk(), Range { start, ..grant.range });
+            map.remove(smaller.key());
+            smaller.set_searched(false);
+            if smaller.is_sparse {
+                source.note_sparse(range, false);
+            }
+            larger.settle_at(map.insert(in_map, range, self.handle()));
+            arena.accounts.hold(range.len - smaller.backed_bytes());
+            arena.add_chunk(in_arena, larger).carve(spares, Range { start, len }, Usage::LIVE);
+            Ok(Some(start))
+        });
+        moved.ok()?
+    }
+
+    /// What the block's chunk should become, but for where it starts.
+    fn plan_remap(
+        &self,
+        map: &ChunkMap,
+        arena: &mut Arena,
+        old: Range,
+        len: usize,
+        need: Need,
+    ) -> Option<Grant> {
+        let copy = Request::new(len, 1, Usage::LIVE);
+        let has_room =
+            copy.choose_hole(arena).is_some_and(|at| copy.backed_place_in(&at).is_some());
+        let wish = match need {
+            Need::LastResort => self.provider.round_up(len),
+            // Memory that the pool has already is better than more.
+            Need::Speed if has_room => return None,
+            // A recent kernel aligns such a mapping, which keeps its huge pages whole.
+            Need::Speed => (len + len / policy::LEN_PER_REMAP_HEADROOM).next_multiple_of(HUGE_PAGE),
+        };
+        let block = arena.extents().find(old.start)?;
+        let last = block.neighbour(Side::After).filter(|after| after.usage().is_none());
+        let (chunk, end) = (block.region().data(), last.unwrap_or(block).range().end());
+        let whole = chunk.range();
+        if Range::between(old.start, end) != whole || map.has_deeper(chunk.key(), whole) {
+            return None;
+        }
+        let most = chunk.backed_bytes() + self.allowance(arena, 0).ok()?;
+        let range =
+            Range { len: wish.min(most) & !(self.provider.traits.granularity - 1), ..whole };
+        (range.len >= len.max(whole.len)).then_some(Grant { range, dirty: chunk.touched_bytes() })
+    }
+}

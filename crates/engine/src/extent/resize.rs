@@ -1,0 +1,144 @@
+//! Changes the length of an extent where it lies.
+
+use super::arena::Extent;
+use super::{Extents, Found, Request, Usage};
+use pool_base::records::{HeapFull, Side};
+use pool_base::{Address, Range};
+use pool_error::{Cause, Result};
+
+/// Each has the block as it was.
+pub enum Fit {
+    Already(Found),
+    Grown(Found),
+    /// The hole after it is missing, short or not backed.
+    TooShort(Found),
+}
+
+impl Extents {
+    /// Makes the live block that starts at `address` hold `size` bytes, if that takes no more memory.
+    /// If it has to grow, it grows to `len`.
+    #[inline(always)]
+    pub fn fit(&self, address: Address, size: usize, len: usize) -> Result<Fit, Cause> {
+        let mut arena = self.arena.lock();
+        let (mut extent, found) = arena.edit_block(address)?;
+        if size <= found.range.len {
+            return Ok(Fit::Already(found));
+        }
+        let more = Range { start: found.range.end(), len: len - found.range.len };
+        if !has_room_after(&extent, more.len) || !extent.chunk().is_backed(more) {
+            return Ok(Fit::TooShort(found));
+        }
+        extent.extend(more.len);
+        Ok(Fit::Grown(found))
+    }
+
+    /// Grows a live block to `len` in place, with more memory if need be. Returns whether it did.
+    #[cold]
+    pub fn extend(&self, block: Range, len: usize) -> bool {
+        let more = Range { start: block.end(), len: len - block.len };
+        let mut may_join = self.provider.traits.joins;
+        let extended = self.books.retry(|| {
+            self.check_not_halted()?;
+            let mut arena = self.arena.lock();
+            let is_at_end = arena.extents().last().is_some_and(|last| {
+                last.range() == block || last.usage().is_none() && last.range().start == more.start
+            });
+            let has_room = has_room_after(&*arena.edit_exactly(block)?, more.len);
+            if !has_room && is_at_end && std::mem::take(&mut may_join) {
+                drop(arena);
+                arena = self.grow_at_end(&Request::new(more.len, 1, Usage::LIVE))?.0;
+            }
+            if !has_room_after(&*arena.edit_exactly(block)?, more.len) {
+                return Ok(false);
+            }
+            self.back(arena, more)?.edit_exactly(block)?.extend(more.len);
+            Ok(true)
+        });
+        extended.unwrap_or(false)
+    }
+
+    /// Cuts a live block down to `len`. One that cannot be made smaller stays as it is.
+    pub fn shrink(&self, block: Range, len: usize) {
+        if len >= block.len || self.provider.traits.chunk_per_block {
+            return;
+        }
+        let _ = self.books.retry(|| {
+            let mut arena = self.arena.lock();
+            let mut extent = arena.edit_exactly(block)?;
+            let spares = extent.spares(self.books.heap)?;
+            extent.shrink(spares, len);
+            Ok(())
+        });
+    }
+
+    /// Releases all but the first `len` bytes of a slab. If it can, `first` runs before that.
+    pub fn truncate(
+        &self,
+        start: Address,
+        len: usize,
+        first: impl FnOnce(),
+    ) -> Result<(), HeapFull> {
+        let mut arena = self.arena.lock();
+        let mut extent = arena.edit(start);
+        let spares = extent.spares(self.books.heap)?;
+        first();
+        extent.shrink(spares, len);
+        Ok(())
+    }
+
+    /// Makes the first `len` bytes of a pending extent a live block.
+    pub fn revive_first(&self, start: Address, len: usize) -> Result<(), HeapFull> {
+        let mut arena = self.arena.lock();
+        let mut extent = arena.edit(start);
+        let spares = extent.spares(self.books.heap)?;
+        extent.divide(spares, len, Usage::LIVE);
+        Ok(())
+    }
+
+    /// A pending extent takes in the pending neighbours that `gives_up` agrees to. It takes in
+    /// backed holes shorter than itself or than `sliver` too, which would keep those apart for good.
+    pub fn merge_pending(
+        &self,
+        start: Address,
+        sliver: usize,
+        mut gives_up: impl FnMut(Range) -> bool,
+    ) -> Range {
+        let mut arena = self.arena.lock();
+        let mut extent = arena.edit(start);
+        let mut may_merge = |extent: &Extent, side| {
+            extent.neighbour(side).is_some_and(|other| match other.usage() {
+                Some(usage) => usage == Usage::PENDING && gives_up(other.range()),
+                None => {
+                    other.range().len < sliver.max(extent.range().len)
+                        && other.region().data().is_backed(other.range())
+                }
+            })
+        };
+        while let Some(side) =
+            [Side::Before, Side::After].into_iter().find(|&side| may_merge(&extent, side))
+        {
+            extent.absorb(side);
+        }
+        extent.range()
+    }
+
+    /// If `request` would have to back the hole that it gets: the pending extent just before that.
+    pub fn pending_before_hole(&self, request: &Request) -> Option<Range> {
+        let mut arena = self.arena.lock();
+        let hole = request.choose_hole(&mut arena)?;
+        let before = hole.neighbour(Side::Before)?;
+        let is_worth_it = request.backed_place_in(&hole).is_none();
+        (is_worth_it && before.usage() == Some(Usage::PENDING)).then(|| before.range())
+    }
+
+    /// How much headroom growing blocks may still be given.
+    pub fn headroom_left(&self) -> usize {
+        self.arena.lock().accounts.headroom_left()
+    }
+}
+
+#[inline(always)]
+fn has_room_after(extent: &Extent, more: usize) -> bool {
+    let after = extent.neighbour(Side::After);
+    after.is_some_and(|hole| hole.usage().is_none() && hole.range().len >= more)
+}

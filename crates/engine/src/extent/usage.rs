@@ -1,0 +1,59 @@
+//! What an extent is used for, and the states that a block goes through.
+
+use pool_base::{Address, Range};
+use pool_error::Cause;
+
+/// A slab keeps one as a byte for each block. Only `Free` has the top bit, which a sweep gathers.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub enum State {
+    /// A block of a slab that has never been offered. A purged page of bookkeeping reads so too.
+    Fresh = 0,
+    Live = 1,
+    /// Live, and a stream, the profiler or debug mode has a record of it that its free must end.
+    Tracked = 2,
+    /// Freed, but not free yet: a stream's work may still touch it, or it is in quarantine.
+    Pending = 3,
+    /// Of a slab's block. An extent becomes a hole instead.
+    Free = 0x80,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Usage {
+    /// `headroom` is what was left free after it, out of the arena's budget, for it to grow into.
+    Block {
+        state: State,
+        headroom: usize,
+    },
+    /// A chunk of another pool, and only that pool's to free.
+    Loan,
+    Slab,
+    /// In a provider's hands: being committed or purged, or after a purge that failed.
+    Withheld,
+}
+
+impl Usage {
+    pub const LIVE: Self = Self::Block { state: State::Live, headroom: 0 };
+    pub const PENDING: Self = Self::Block { state: State::Pending, headroom: 0 };
+}
+
+/// A live block, or a loan.
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub range: Range,
+    pub state: State,
+    pub is_loan: bool,
+    pub is_in_slab: bool,
+}
+
+impl Found {
+    /// Checks that the program may pass `address` for this block.
+    #[inline(always)]
+    pub fn starting_at(self, address: Address) -> Result<Self, Cause> {
+        match address - self.range.start {
+            _ if self.is_loan => Err(Cause::ForeignPointer),
+            0 => Ok(self),
+            offset => Err(Cause::InteriorPointer { offset, block: self.range }),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Every tuning constant of the engine, with what it trades. A name in backticks is a row of
+//! `make bench`. A rule that is worth under 5% on every row does not belong here.
+
+use pool_base::{GIB, KIB, MIB};
+
+// Size classes and slabs.
+
+/// Slabs start on a page of the page map, so that an address's page names its slab. Smaller pages
+/// waste less between slabs, and need more entries: 4 KiB costs `churn` about 5%.
+pub const MAP_PAGE: usize = 64 * KIB;
+/// Entries in the page map's direct table, of which only those in use are resident. With more,
+/// addresses collide less often than every 16 GiB, and the table takes more than 16 MiB of addresses.
+pub const DIRECT_ENTRIES: usize = 1 << 18;
+/// Above this, a slab of each class for each thread costs more memory than the arena's lock costs time.
+pub const LARGEST_CLASS: usize = 256 * KIB;
+/// A longer slab changes less often, and one live block pins more.
+pub const LONGEST_SLAB: usize = 16 * LARGEST_CLASS;
+/// So that a change of slab serves several blocks. Half as many do when each fills a page of the map.
+pub const FEWEST_SLAB_BLOCKS: usize = 8;
+/// A ring's first slab is short, so that a pool with few blocks has few states to keep.
+pub const FIRST_SLAB_BLOCKS: usize = 512;
+/// The slabs of a large class lengthen as its ring grows, to this many blocks. With 16, `medium`
+/// takes a third longer. With 64, `phases-16` holds more.
+pub const LONG_SLAB_BLOCKS: usize = 32;
+/// While a pool uses less than [`SMALL_POOL`] they go on to this, which is worth 6% on `threads`. In
+/// a larger one, their untouched ends would add up.
+pub const LONG_SLAB_BLOCKS_IN_SMALL_POOL: usize = 256;
+pub const SMALL_POOL: usize = 16 * MIB;
+/// A pool within a pool pays for untouched bytes too, so its slabs start this short and double.
+pub const NESTED_FIRST_SLAB: usize = 4 * KIB;
+/// No slab is more than this fraction of all that a pool can have, or a few classes would take it all.
+pub const SLABS_IN_BUDGET: usize = 8;
+/// A slab of every class comes to nearly 10 MiB a thread, which a pool with less than this would feel.
+pub const TIGHT_BUDGET: usize = 64 * MIB;
+/// In such a pool, or after a slab was refused, a class serves this many requests as extents first.
+/// They are slower, but a class that sees fewer would leave most of a slab unused.
+pub const BYPASSES: u8 = 128;
+/// The same in a pool within a pool, where it keeps a class that is hardly used from having a slab.
+pub const NESTED_BYPASSES: u8 = 2;
+
+// Sweeping a ring, or growing it.
+
+/// How many of 64 blocks a sweep must find, or the ring grows. A short ring buys speed with slack,
+/// until the slack outgrows the CPU's caches (`pools`).
+pub const SHORT_RING_PRICE: usize = 12;
+/// The same for a ring of over [`LONG_RING`] slabs. The price above costs `lifo` 5% more memory.
+pub const LONG_RING_PRICE: usize = 4;
+pub const LONG_RING: usize = 32;
+/// Credit and debt are capped at the price of this many sweeps. More would ride out longer runs of
+/// bad luck, and answer a real change later.
+pub const SWEEPS_OF_CREDIT: i32 = 32;
+/// What a fresh block pays off: it is found once now, and again after it is freed.
+pub const FRESH_BLOCK_CREDIT: i32 = 2;
+/// Fresh blocks come into use this much at a time. Less takes the cache's lock too often, and with
+/// more a hot loop outgrows the L1 cache.
+pub const FRESH_BYTES: usize = 4 * KIB;
+/// The sweep stays on a group that is mostly free again, if that is this many bytes or blocks.
+/// Cache misses on fewer cost less than the extra sweeps. Without it, `lifo` takes 37% longer.
+pub const BYTES_WORTH_STAYING: usize = 2 * KIB;
+pub const BLOCKS_WORTH_STAYING: usize = 8;
+/// The sweep goes back to a bookmarked slab once that has drained, which keeps a hot loop to a few
+/// slabs and is worth 6% on `scattered`. The bookmark moves after this many changes of slab.
+pub const CHANGES_PER_BOOKMARK: u8 = 64;
+/// A slab with fewer blocks is often drained by chance, and is not worth going back to.
+pub const BLOCKS_WORTH_A_BOOKMARK: usize = 32;
+/// A batch takes this many adjacent blocks or more at once. Fewer would not fill a word of states.
+pub const SHORTEST_RUN: usize = 8;
+/// Sizes up to this find their bin in a table, which saves arithmetic and costs each pool 130 bytes.
+pub const BIN_TABLE_UP_TO: usize = KIB;
+
+// Large blocks.
+
+/// Their sizes are multiples of this, which wastes up to that much and keeps their neighbours aligned.
+pub const LARGE_STEP: usize = 4 * KIB;
+/// A block that grows past this becomes an extent that can go on growing in place. Below it, a copy
+/// is quicker than a visit to the arena (`vectors`).
+pub const GROWS_AS_EXTENT_FROM: usize = 32 * KIB;
+/// The room left after such a block, as a multiple of its size. On `vectors`, 3 copies too often, and
+/// 15 uses up the budget below.
+pub const HEADROOM_MULTIPLE: usize = 7;
+/// Huge pages make headroom resident, so all of it may be this fraction of usage, or the least.
+pub const USAGE_PER_HEADROOM: usize = 8;
+pub const LEAST_HEADROOM_BUDGET: usize = 4 * MIB;
+/// A block of this size grows by moving its pages. Smaller ones share their chunks, and are quick to
+/// copy (`giant`).
+pub const REMAPPED_FROM: usize = 16 * MIB;
+/// A remapped block gets this fraction more, so that small steps do not each need the kernel.
+pub const LEN_PER_REMAP_HEADROOM: usize = 4;
+/// So many frees are remembered, to tell a prompt double free from a wild pointer. Each costs a word.
+pub const FREES_REMEMBERED: usize = 16;
+
+// Growing.
+
+/// Enough for a slab of each class to 8 KiB, and too small for huge pages.
+pub const FIRST_CHUNK: usize = 2 * MIB;
+/// Untouched OS memory is free, and large chunks let more holes merge, but go back whole less often.
+pub const ANONYMOUS_CHUNK: std::ops::RangeInclusive<usize> = 32 * MIB..=GIB;
+/// Within those bounds, and in a pool within a pool, a chunk is this fraction of what the pool holds.
+pub const HELD_PER_CHUNK: usize = 4;
+/// Any other chunk costs in full until it is empty. Smaller ones take more of a driver's time, and
+/// doubling them holds 1.9 times the live bytes of the device-churn figure.
+pub const CHUNK: usize = 24 * MIB;
+/// A parent is quick to ask, and all that it gives counts against it.
+pub const LEAST_NESTED_CHUNK: usize = 4 * KIB;
+/// A pool takes a buffer in this many steps, so that other pools can share it.
+pub const STEPS_IN_BUFFER: usize = 8;
+/// A pool reserves this many times its limit, since purged holes take addresses. With more, its
+/// chunk's bitmap would have coarser pages, which a small limit would feel.
+pub const RESERVED_PER_LIMIT: usize = 4;
+/// Under `RLIMIT_AS`, this fraction of a chunk is set aside for bookkeeping: enough for all of it to
+/// become blocks of 96 B.
+pub const HELD_PER_BOOKKEEPING: usize = 64;
+/// In pieces too short for huge pages, which would make them resident.
+pub const LONGEST_SEGMENT_AHEAD: usize = 2 * MIB;
+
+// Giving back.
+
+/// Unused slabs are collected each time that usage has grown by this fraction, or by the least. A
+/// 16th and a 32nd scan more, and hold no less.
+pub const USAGE_PER_COLLECTION: usize = 8;
+pub const LEAST_GROWTH_PER_COLLECTION: usize = 2 * MIB;
+/// After this much in new slabs, a thread lets go of the classes that it has stopped using, and pays
+/// a miss if it comes back to one. Without that, `phases-64` holds 1.7 times as much.
+pub const GROWTH_PER_LETTING_GO: usize = MIB;
+/// Memory goes back when it has been spare for a whole period. A shorter one would purge between the
+/// phases of a program that takes the memory again at once.
+pub const DECAY_PERIOD_MS: u64 = 1000;
+/// Idle memory that is kept all the same, so that a quiet pool does not purge and fault in turn.
+pub const IDLE_ALLOWED: usize = 2 * MIB;
+/// A look at the clock costs about two allocations. With fewer looks, a quiet thread decays later.
+pub const BLOCKS_PER_CLOCK: i16 = 256;
+/// A period looks at this many full slabs of a ring for frees that raced with their filling. Those
+/// are rare and in no hurry, and a huge heap would make the call slow.
+pub const FULL_SLABS_PER_PERIOD: usize = 64;
+/// A long ring that is in use is looked at over this many periods. All at once, the slowest call on
+/// `latency` takes milliseconds.
+pub const PERIODS_PER_RING: usize = 16;
+/// A ring this short is quick to look at whole.
+pub const SHORTEST_INCREMENT: usize = 128;
+
+// Running short.
+
+/// Each retry follows another thread's call to the provider, so only a storm of them uses these up.
+pub const RETRIES_AFTER_TRANSFERS: usize = 8;
+/// Such a call, or the recording of an event, may itself be waiting for the thread that waits for it.
+/// A shorter wait would fail sooner then, and wrongly behind a slow driver.
+pub const LONGEST_WAIT_MS: u64 = 1000;
+/// Memory may come back in ways that a thread which waits for streams does not see, so it scans the
+/// pool again this often.
+pub const STREAM_RETRY_MS: u64 = 10;
+
+// Streams.
+
+/// A stream that is new, or whose memory was wanted elsewhere, has an event at this many frees. An
+/// event takes a dozen driver calls, and lets other streams have the memory sooner.
+pub const EAGER_FREES: u32 = 32;
+/// After those, one free in this many has.
+pub const FREES_PER_FENCE: u32 = 256;
+/// Lanes are looked through when they have doubled past this, so that short-lived streams leave nothing.
+pub const FEW_LANES: usize = 16;
+
+// Debug mode.
+
+/// What is asked for after each block, and the most of its extent's spare end that is guarded.
+/// More catches longer strides, and costs that much for each block.
+pub const GUARD: usize = 32;
+pub const MAX_GUARD: usize = 256;
+/// More catches later writes to freed blocks, and costs that much memory in each pool.
+pub const QUARANTINE_BYTES: usize = 16 * MIB;
+/// The quarantine takes no more than this fraction of a pool's limit.
+pub const LIMIT_PER_QUARANTINE: usize = 4;
+/// Of each: blocks in quarantine, and freed blocks whose history is kept. Each costs a record.
+pub const FREED_BLOCKS_KEPT: usize = 1 << 14;
+/// Filling more of a freed block with a pattern would make all of a sparse one resident.
+pub const LONGEST_PATTERN: usize = 4 * MIB;
+
+// The profiler.
+
+/// Bytes for each sample, at first: some eighty samples in a pool's first 10 MiB.
+pub const SAMPLING_INTERVAL: usize = 128 * KIB;
+/// A sample takes about 5 µs. The interval grows until they come no faster than one a millisecond,
+/// after a burst of this many. A longer burst serves short programs better, and slows them more.
+pub const SAMPLE_BURST: i64 = 2048;
+/// The interval doubles again only after this many, by when most bins have heard of the last change.
+pub const SAMPLES_PER_DOUBLING: i64 = 32;

@@ -1,0 +1,197 @@
+//! Allocation: the fast paths, and the choice between a slab and an extent.
+
+use super::Pool;
+use crate::cache::{Bin, Scope};
+use crate::extent::{Block, Miss, Request, Usage};
+use crate::slab::{self, Class};
+use pool_base::{Address, Range};
+use pool_error::{Cause, Result};
+use pool_provider::{MAX_SIZE, StreamId};
+
+/// An extent that a caller has asked for, before its size is rounded.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub size: usize,
+    pub alignment: usize,
+    pub is_loan: bool,
+    pub stream: Option<StreamId>,
+}
+
+impl Wanted {
+    #[inline(always)]
+    pub fn as_request(&self, len: usize) -> Request {
+        Request::new(len, self.alignment, if self.is_loan { Usage::Loan } else { Usage::LIVE })
+    }
+
+    /// A block of a slab that serves in place of the extent.
+    pub fn served_by(&self, start: Address) -> Block {
+        Block { range: Range { start, len: self.size }, dirty: self.size }
+    }
+}
+
+/// The fast paths. None of them can panic.
+impl Pool {
+    /// This thread's bin for `size`, or an empty one. `None` if no class is that large.
+    #[inline(always)]
+    pub fn fast_bin(&self, size: usize) -> Option<&Bin> {
+        self.blocks.caches.fast_bin(size)
+    }
+
+    /// A block of this thread's current slab, if that has one.
+    #[inline(always)]
+    pub fn allocate_fast(&self, size: usize) -> Option<Address> {
+        self.fast_bin(size)?.take_or_sweep()
+    }
+
+    /// The same for a thread whose slot is past the fast ones.
+    #[inline(always)]
+    pub fn allocate_on_late_thread(&self, size: usize) -> Option<Address> {
+        let caches = &self.blocks.caches;
+        caches.own_if_late()?.bin(caches.class_of(size, 1)?).take_or_sweep()
+    }
+
+    /// The same for `alignment`, a power of two.
+    #[inline(always)]
+    pub fn allocate_aligned_fast(&self, size: usize, alignment: usize) -> Option<Address> {
+        self.blocks.caches.fast_aligned_bin(size, alignment)?.take_or_sweep()
+    }
+
+    /// The same, cleared.
+    #[inline(always)]
+    pub fn allocate_zeroed_fast(&self, size: usize) -> Option<Address> {
+        let start = self.provider().traits.host_accessible.then(|| self.allocate_fast(size))??;
+        // SAFETY: the start of a block of host memory that nobody else has seen.
+        unsafe { start.pointer::<u8>().write_bytes(0, size) };
+        Some(start)
+    }
+
+    /// Fills the start of `blocks` from this thread's current slab. Returns how many.
+    #[inline(always)]
+    pub fn allocate_run(&self, size: usize, blocks: &mut [Address]) -> usize {
+        let Some(bin) = self.fast_bin(size) else { return 0 };
+        bin.take_many(blocks)
+    }
+}
+
+impl Pool {
+    /// `alignment` is a power of two.
+    #[inline(always)]
+    pub fn allocate(&self, size: usize, alignment: usize) -> Result<Address> {
+        Ok(self.allocate_block(size, alignment)?.range.start)
+    }
+
+    pub fn allocate_zeroed(&self, size: usize) -> Result<Address> {
+        if !self.provider().can_fill() {
+            let cause = "the CPU cannot touch this memory and its provider has no fill callback";
+            return Err(Cause::NotSupported(cause).into());
+        }
+        let Block { range: Range { start, .. }, dirty } = self.allocate_block(size, 1)?;
+        if let len @ 1.. = size.min(dirty) {
+            // SAFETY: the start of a block that nobody else has seen.
+            unsafe { self.provider().fill(Range { start, len }, 0) }
+                .inspect_err(|_| self.discard(start))?;
+        }
+        Ok(start)
+    }
+
+    /// Fills `blocks` from `done` on. If that fails, it frees them all.
+    pub fn allocate_batch(
+        &self,
+        size: usize,
+        blocks: &mut [Address],
+        mut done: usize,
+    ) -> Result<()> {
+        while done < blocks.len() {
+            let give_up = |blocks: &mut [Address]| {
+                blocks.iter_mut().for_each(|block| self.discard(std::mem::take(block)));
+            };
+            blocks[done] = self.allocate(size, 1).inspect_err(|_| give_up(&mut blocks[..done]))?;
+            done += 1 + self.allocate_run(size, &mut blocks[done + 1..]);
+        }
+        Ok(())
+    }
+
+    /// The usable size that a request for `size` gets, unless memory is short.
+    pub fn usable_size_for(&self, size: usize) -> usize {
+        if self.watcher.is_some() { size.max(1) } else { self.good_size(size) }
+    }
+
+    /// A block that could be in a slab has its class's size as an extent too.
+    #[inline]
+    pub(super) fn good_size(&self, size: usize) -> usize {
+        self.slab_class(size, 1).map_or_else(|| self.blocks.extents.good_size(size), Class::size)
+    }
+
+    /// The class of the slabs that such a block comes from, if it does.
+    #[inline(always)]
+    pub(super) fn slab_class(&self, size: usize, alignment: usize) -> Option<Class> {
+        let class = self.blocks.caches.class_of(size, alignment)?;
+        (self.watcher.is_none() && slab::uses_slabs(&self.blocks.extents, class)).then_some(class)
+    }
+
+    #[inline(always)]
+    pub(super) fn want(&self, size: usize, alignment: usize) -> Wanted {
+        let alignment = alignment.max(self.provider().traits.min_alignment);
+        Wanted { size, alignment, is_loan: false, stream: None }
+    }
+
+    #[inline(always)]
+    fn allocate_block(&self, size: usize, alignment: usize) -> Result<Block> {
+        self.check_running()?;
+        let wanted = self.want(size, alignment);
+        match self.allocate_from_slab(size, alignment) {
+            Some(start) => Ok(wanted.served_by(start)),
+            None => self.allocate_extent(&wanted),
+        }
+    }
+
+    /// An extent for the program, which the watcher and the profiler hear of.
+    #[inline(never)]
+    pub(super) fn allocate_extent(&self, wanted: &Wanted) -> Result<Block> {
+        if wanted.size > MAX_SIZE {
+            return Err(Cause::ImpossibleSize.into());
+        }
+        let block = match &self.watcher {
+            Some(watcher) => self.allocate_watched(watcher, wanted),
+            None => self.place_by_any_means(wanted),
+        };
+        block.inspect(|block| self.profiler.count(&self.blocks, block.range.start, wanted.size))
+    }
+
+    #[inline(always)]
+    pub(super) fn place_by_any_means(&self, wanted: &Wanted) -> Result<Block> {
+        self.place_good_size(wanted).or_else(|error| self.place_under_pressure(wanted, error))
+    }
+
+    #[inline(always)]
+    pub(super) fn place_good_size(&self, wanted: &Wanted) -> Result<Block> {
+        self.blocks.extents.check_conceivable(wanted.size)?;
+        let len = match wanted.stream {
+            None => self.good_size(wanted.size),
+            Some(_) => self.size_on_stream(wanted.size),
+        };
+        self.decay_in_allocation();
+        self.place(&wanted.as_request(len), wanted.stream)
+    }
+
+    /// Every extent comes from here, a slab's too: from a hole, from what the layers above the
+    /// extents can give back, or from the provider. The stream `asking` keeps what it has freed.
+    #[inline(never)]
+    pub(super) fn place(&self, request: &Request, asking: Option<StreamId>) -> Result<Block> {
+        let extents = &self.blocks.extents;
+        loop {
+            // The provider may have died in a call since the last check.
+            extents.check_not_halted()?;
+            match extents.take(request) {
+                Ok(block) => return Ok(block),
+                Err(Miss::NoRoom) => break,
+                Err(Miss::Watermark) => {
+                    self.blocks.caches.collect(Scope::Growth, extents);
+                    extents.set_watermark(request.len);
+                }
+            }
+        }
+        self.health().defer(self.streams.reclaim(&self.blocks, asking));
+        extents.allocate(request)
+    }
+}

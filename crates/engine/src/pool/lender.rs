@@ -1,0 +1,168 @@
+//! A pool as a provider, for a budget within a budget.
+
+use super::Pool;
+use super::allocate::Wanted;
+use crate::extent::Block;
+use crate::map::chunks;
+use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
+use pool_base::sys::{side_stack, tls};
+use pool_base::{Address, Range};
+use pool_error::{Cause, Error, Fault, Identity, NativeError, Result};
+use pool_provider::registry::Share;
+use pool_provider::{Backing, Bid, Device, Grant, Outcome, Purpose, Source, Traits};
+
+const BORROWED: &str =
+    "other pools have memory from this one through provider_create_from_pool; destroy them first";
+
+/// The parent may be destroyed whenever it has nothing on loan, so each new loan looks it up.
+pub struct Lender {
+    parent: Identity,
+    parents_provider: Share,
+}
+
+impl Lender {
+    pub fn new(parent: &Pool) -> Result<Self> {
+        parent.check_usable()?;
+        Ok(Self { parent: *parent.identity(), parents_provider: parent.provider().clone() })
+    }
+
+    fn borrow(&self, bid: Bid) -> Result<Grant> {
+        let map = chunks::lock();
+        let parent = Pool::with_identity(&map, &self.parent);
+        parent.ok_or(Cause::InvalidState("it has been destroyed"))?.loans.fetch_add(1, Relaxed);
+        drop(map);
+        // SAFETY: a pool that has a loan out cannot be destroyed.
+        let parent = unsafe { &*self.parent.handle.pointer::<Pool>() };
+        in_parent(&mut || parent.lend(bid)).inspect_err(|_| _ = parent.loans.fetch_sub(1, Release))
+    }
+
+    fn end_loan(&self, range: Range, may_shed: bool) -> Outcome {
+        // SAFETY: a source is given only its own allocations, so the parent has a loan out.
+        let parent = unsafe { &*self.parent.handle.pointer::<Pool>() };
+        let taken_back = in_parent(&mut || parent.take_back(range.start, may_shed));
+        parent.loans.fetch_sub(1, Release);
+        taken_back.map_err(|error| self.blame_parent(error))
+    }
+
+    #[inline(never)]
+    fn blame_parent(&self, error: Error) -> NativeError {
+        NativeError {
+            code: error.native_code(),
+            ..NativeError::new(error.code(), format_args!("pool {}: {error}", self.parent))
+        }
+    }
+}
+
+/// Each pool that a call passes through takes a fifth of a small thread's stack. So from the second
+/// parent on, the call goes on on a side stack.
+fn in_parent<T>(work: &mut dyn FnMut() -> T) -> T {
+    let is_deep = tls::IN_PARENT_POOL.is_raised();
+    let _inside = tls::IN_PARENT_POOL.raise();
+    is_deep.then(|| side_stack::run(work)).flatten().unwrap_or_else(work)
+}
+
+impl Pool {
+    /// Destroying or resetting a pool would pull the memory from under those that borrow from it.
+    pub(super) fn check_no_loans(&self) -> Result<()> {
+        // Acquires the borrower's last use of the pool.
+        match self.loans.load(Acquire) {
+            0 => Ok(()),
+            _ => Err(Cause::InvalidState(BORROWED).into()),
+        }
+    }
+
+    /// An extent rather than a block of a slab, so that the borrower's own slabs have their pages.
+    fn lend(&self, bid: Bid) -> Result<Grant> {
+        self.check_running()?;
+        self.decay_in_allocation();
+        let wanted =
+            Wanted { size: bid.least, alignment: bid.alignment, is_loan: true, stream: None };
+        let place = |len| self.place(&wanted.as_request(len), None);
+        let wished = (bid.wish > bid.least).then(|| place(bid.wish).ok()).flatten();
+        let (Block { range, dirty }, len) = match wished {
+            Some(block) => (block, bid.wish),
+            None if bid.is_final => (self.place_by_any_means(&wanted)?, bid.least),
+            None => (place(bid.least)?, bid.least),
+        };
+        Ok(Grant { range: Range { len, ..range }, dirty: dirty.min(len) })
+    }
+
+    fn take_back(&self, loan: Address, may_shed: bool) -> Result<()> {
+        self.health().check_not_poisoned()?;
+        if may_shed {
+            return self.blocks.extents.release_and_shed(loan).and(self.decay_if_due());
+        }
+        self.blocks.extents.release(loan);
+        Ok(())
+    }
+}
+
+impl Source for Lender {
+    fn traits(&self) -> Traits {
+        let theirs = self.parents_provider.traits;
+        let granularity = if theirs.chunk_per_block {
+            theirs.granularity.max(theirs.min_alignment)
+        } else {
+            theirs.min_alignment
+        };
+        Traits {
+            granularity,
+            overshoot: 0,
+            capacity: None,
+            reservation: None,
+            anonymous: false,
+            joins: false,
+            commits: false,
+            purges: false,
+            backs_off: true,
+            is_near: true,
+            ..theirs
+        }
+    }
+
+    fn allocate(&self, bid: Bid) -> Outcome<Grant> {
+        self.borrow(bid).map_err(|error| self.blame_parent(error))
+    }
+
+    fn free(&self, range: Range) -> Outcome {
+        self.end_loan(range, true)
+    }
+
+    /// Blocks that were exported keep their bytes, as when the parent is destroyed.
+    fn retire(&self, range: Range, _touched: usize) -> Outcome {
+        let traits = &self.parents_provider.traits;
+        self.end_loan(range, traits.chunk_per_block || !traits.shared)
+    }
+
+    fn copy(&self, from: Range, to: Address) -> Outcome {
+        // SAFETY: a source is given only blocks of its own that the pool is moving.
+        unsafe { self.parents_provider.copy(from, to) }.map_err(|error| self.blame_parent(error))
+    }
+
+    fn upload(&self, from: &[u8], to: Address) -> Outcome {
+        // SAFETY: a source is given only memory of its own that is being filled.
+        unsafe { self.parents_provider.upload(from, to) }.map_err(|error| self.blame_parent(error))
+    }
+
+    fn fill(&self, range: Range, value: u8) -> Outcome {
+        // SAFETY: a source is given only a block of its own that nobody has seen yet.
+        unsafe { self.parents_provider.fill(range, value) }
+            .map_err(|error| self.blame_parent(error))
+    }
+
+    fn backing(&self, address: Address, purpose: Purpose) -> Option<Backing> {
+        self.parents_provider.source().backing(address, purpose)
+    }
+
+    fn is_host_accessible_at(&self, address: Address) -> bool {
+        self.parents_provider.source().is_host_accessible_at(address)
+    }
+
+    fn fatal_fault_below(&self) -> Option<&Fault> {
+        self.parents_provider.fatal_fault()
+    }
+
+    fn device_below(&self) -> Option<Device<'_>> {
+        self.parents_provider.device()
+    }
+}

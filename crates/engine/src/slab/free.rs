@@ -1,0 +1,54 @@
+//! What needs only the page map. None of it can panic.
+//!
+//! Each is unsafe for one reason: `pool` is 0, or is a pool that stays alive during the call.
+
+use crate::extent::State;
+use crate::map::pages::{self, Entry, Hit};
+use pool_base::Address;
+use pool_base::sync::Ordering::{Relaxed, Release};
+
+/// Frees a live block of a slab that is not full, and returns whether it did.
+#[inline(always)]
+pub unsafe fn free_unlocked(entry: &Entry, pool: Address, address: Address) -> bool {
+    // SAFETY: the caller's promise.
+    free_if_live(unsafe { entry.find(pool, address) })
+}
+
+/// Frees the first of `blocks` that are such blocks, in the direct table. Returns how many.
+#[inline(always)]
+pub unsafe fn free_run(pool: Address, blocks: &[Address]) -> usize {
+    let mut done = 0;
+    while let Some(rest @ [first, ..]) = blocks.get(done..) {
+        let Some(view) = pages::direct(*first).view(pool) else { break };
+        // SAFETY: the caller's promise.
+        match rest.iter().take_while(|&&block| free_if_live(unsafe { view.find(block) })).count() {
+            0 => break,
+            freed => done += freed,
+        }
+    }
+    done
+}
+
+/// The size of such a block.
+#[inline(always)]
+pub unsafe fn live_size(entry: &Entry, pool: Address, address: Address) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    unsafe { entry.find(pool, address) }.filter(is_live).map(|hit| hit.size)
+}
+
+#[inline(always)]
+fn free_if_live(hit: Option<Hit<'_>>) -> bool {
+    match hit {
+        // Not one atomic step: that would halve the speed, to catch only simultaneous double frees.
+        Some(hit) if is_live(&hit) => {
+            hit.state.store(State::Free as u8, Release);
+            true
+        }
+        _ => false,
+    }
+}
+
+#[inline(always)]
+fn is_live(hit: &Hit<'_>) -> bool {
+    hit.state.load(Relaxed) == State::Live as u8
+}

@@ -1,0 +1,220 @@
+//! Slabs: extents cut into blocks of one size class, with a state byte for each block.
+
+mod class;
+mod free;
+mod plan;
+mod states;
+
+pub use class::{CLASSES, Class};
+pub use free::{free_run, free_unlocked, live_size};
+pub use plan::{Plan, first_bypasses, uses_slabs};
+pub use states::{GROUP, States};
+
+use crate::extent::{Extents, Found, State};
+use crate::map::pages::{Claim, Geometry};
+use pool_base::records::StateLines;
+use pool_base::sync::AtomicU8;
+use pool_base::sync::Ordering::{Relaxed, Release};
+use pool_base::sys::cpu;
+use pool_base::{Address, Range, bitmap};
+use pool_error::Cause;
+
+/// A ring owns it, and so it is under that cache's lock. Its extent is for the ring to release.
+pub struct Slab {
+    /// Comes first, so that the page map has let go of the states before they are freed.
+    claim: Claim,
+    lines: StateLines,
+    count: u16,
+    /// Blocks below this have been offered at some time. The rest are fresh.
+    offered: u16,
+    class: Class,
+    /// Whether it is out of the sweep until a free brings it back.
+    is_full: bool,
+}
+
+impl Slab {
+    /// A slab of fresh blocks at `place`, as many as that and `lines` hold. `None` if the page map
+    /// has no room for it.
+    pub fn new(pool: Address, place: Range, class: Class, lines: StateLines) -> Option<Self> {
+        let Range { start, len } = lines.range();
+        let count = (place.len as u32 / class.size() as u32).min(len as u32) as u16;
+        let claim = Claim::new(pool, Range { len: usize::from(count) * class.size(), ..place })?;
+        // SAFETY: lines of that length, which no slab has.
+        unsafe { States(start).fill(0..len.next_multiple_of(GROUP), State::Fresh) };
+        Some(Self { claim, lines, count, offered: 0, class, is_full: false })
+    }
+
+    /// Lets frees find it.
+    ///
+    /// # Safety
+    /// The lock of `cache`, which is the pool's, is held. The slab is at `record` in one of that
+    /// cache's rings, and is dropped only under that lock.
+    pub unsafe fn publish(&self, cache: Address, record: Address) {
+        let (size, inverse, states) = (self.class.size(), self.class.inverse(), self.states().0);
+        let geometry = Geometry { size, inverse, count: self.count(), states, cache, slab: record };
+        // SAFETY: the caller's promise.
+        unsafe { self.claim.publish(&geometry) };
+    }
+
+    /// For good: no free finds it from now on.
+    pub fn withdraw(&mut self) {
+        self.claim.truncate(0);
+    }
+
+    #[inline(always)]
+    pub fn class(&self) -> Class {
+        self.class
+    }
+
+    #[inline(always)]
+    pub fn start(&self) -> Address {
+        self.claim.start()
+    }
+
+    #[inline(always)]
+    pub fn states(&self) -> States {
+        States(self.lines.range().start)
+    }
+
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.count.into()
+    }
+
+    pub fn blocks(&self) -> Range {
+        Range { start: self.start(), len: self.count() * self.class.size() }
+    }
+
+    /// Groups that have a block which has been offered.
+    #[inline(always)]
+    pub fn groups(&self) -> usize {
+        usize::from(self.offered).div_ceil(GROUP)
+    }
+
+    pub fn has_fresh(&self) -> bool {
+        self.offered < self.count
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    /// The frees of a full slab miss in the page map, and so take the cache's lock.
+    pub fn set_full(&mut self, is_full: bool) {
+        self.is_full = is_full;
+        // SAFETY: a count never rises.
+        unsafe { self.claim.set_count(if is_full { 0 } else { self.count() }) };
+    }
+
+    /// The live block that holds `address`.
+    #[inline]
+    pub fn find(&self, address: Address) -> Result<Found, Cause> {
+        let (range, state) = self.block_at(address).ok_or(Cause::VacantPointer)?;
+        let found = |state| Ok(Found { range, state, is_loan: false, is_in_slab: true });
+        match state.load(Relaxed) {
+            now if now == State::Live as u8 => found(State::Live),
+            now if now == State::Tracked as u8 => found(State::Tracked),
+            now if now != State::Fresh as u8 && range.start == address => {
+                Err(Cause::DoubleFree(address))
+            }
+            _ => Err(Cause::VacantPointer),
+        }
+    }
+
+    /// For a block of the slab's that has been offered.
+    #[inline]
+    pub fn set_state(&self, block: Address, state: State) {
+        self.block_at(block).expect("the block is the slab's").1.store(state as u8, Release);
+    }
+
+    pub fn first_free(&self) -> Option<Address> {
+        (0..self.groups()).find_map(|group| {
+            let mask = self.free_mask(group);
+            let index = group * GROUP + mask.trailing_zeros() as usize;
+            (mask != 0).then(|| self.start() + index * self.class.size())
+        })
+    }
+
+    /// The first live block that starts at or after `from`.
+    pub fn first_live_from(&self, from: Address) -> Option<Range> {
+        let size = self.class.size();
+        let first = (from.max(self.start()) - self.start()).div_ceil(size);
+        let mut blocks = (first..self.offered.into()).map(|index| self.start() + index * size);
+        blocks.find_map(|block| Some(self.find(block).ok()?.range))
+    }
+
+    pub fn is_unused(&self) -> bool {
+        (0..self.groups()).all(|group| {
+            let offered = GROUP.min(usize::from(self.offered) - group * GROUP);
+            self.free_mask(group) == bitmap::run(0, offered)
+        })
+    }
+
+    /// Blocks that are live or pending.
+    pub fn taken_blocks(&self) -> usize {
+        let free: usize = (0..self.groups()).map(|group| self.free_in(group)).sum();
+        usize::from(self.offered).saturating_sub(free)
+    }
+
+    /// Unlike the others, this reads a byte at a time.
+    pub fn pending_blocks(&self) -> usize {
+        // SAFETY: no more are offered than the count.
+        let state = |index| unsafe { self.states().get(index) }.load(Relaxed);
+        (0..self.offered.into()).filter(|&index| state(index) == State::Pending as u8).count()
+    }
+
+    /// Whether the last whole group, the part that a sweep used last, is three-quarters free.
+    pub fn has_drained(&self) -> bool {
+        let group = (usize::from(self.offered) / GROUP).saturating_sub(1);
+        4 * self.free_in(group) >= 3 * GROUP.min(self.count())
+    }
+
+    /// Makes up to `wanted` fresh blocks of one group free. Returns the group and their mask.
+    #[inline]
+    pub fn offer_fresh(&mut self, wanted: usize) -> (usize, u64) {
+        let first = usize::from(self.offered);
+        let count = wanted.min(GROUP - first % GROUP).min(self.count() - first);
+        // SAFETY: the indices are below the count, and those blocks are fresh.
+        unsafe { self.states().fill(first..first + count, State::Free) };
+        self.offered += count as u16;
+        (first / GROUP, bitmap::run(first % GROUP, count))
+    }
+
+    /// # Safety
+    /// No other thread is in the pool.
+    pub unsafe fn free_all(&self) {
+        // SAFETY: no more are offered than the count, and the caller's promise.
+        unsafe { self.states().fill(0..self.offered.into(), State::Free) };
+    }
+
+    /// Gives the addresses of the fresh blocks back, if there is bookkeeping for that at hand.
+    pub fn drop_fresh(&mut self, extents: &Extents) {
+        let len = usize::from(self.offered) * self.class.size();
+        let _ = extents.truncate(self.start(), len, || {
+            self.count = self.offered;
+            self.claim.truncate(len);
+            self.set_full(self.is_full);
+        });
+    }
+
+    #[inline(always)]
+    fn block_at(&self, address: Address) -> Option<(Range, &AtomicU8)> {
+        let (size, offset) = (self.class.size(), address.0.wrapping_sub(self.start().0));
+        // A slab is far below 4 GiB, and a narrow division is much the quicker.
+        let index = self.blocks().contains(address).then(|| offset as u32 / size as u32)? as usize;
+        let block = Range { start: self.start() + index * size, len: size };
+        // SAFETY: the index is below the count.
+        Some((block, unsafe { self.states().get(index) }))
+    }
+
+    #[inline(always)]
+    fn free_mask(&self, group: usize) -> u64 {
+        assert!(group * GROUP < self.lines.range().len);
+        // SAFETY: checked above, and lines are whole groups.
+        unsafe { self.states().skip_groups(group).free_mask() }
+    }
+
+    fn free_in(&self, group: usize) -> usize {
+        cpu::count_ones(self.free_mask(group)) as usize
+    }
+}

@@ -1,0 +1,186 @@
+//! All that the streams' lock guards.
+
+use super::lane::{EntryNode, Epoch, Kind, Lane};
+use crate::block::Blocks;
+use crate::policy;
+use pool_base::records::{Blank, Heap, HeapFull, Map, Node, Stock};
+use pool_base::{Address, Range};
+use pool_provider::{Stream, StreamId};
+
+/// A stream that uses a block, besides the one that will free it.
+struct Use {
+    stream: Stream,
+    /// For its entry in the stream's lane, so that a plain free needs no memory. Taken by the free.
+    room: Option<Blank<EntryNode>>,
+}
+
+/// The bookkeeping that one more entry takes, in a lane that may be new.
+pub struct Room {
+    lane: Option<Blank<Node<StreamId, Lane>>>,
+    entry: Blank<EntryNode>,
+}
+
+pub struct UseRoom(Room, Blank<Node<(Address, StreamId), Use>>);
+
+pub struct Lanes {
+    pub by_id: Map<StreamId, Lane>,
+    uses: Map<(Address, StreamId), Use>,
+    epoch: Epoch,
+    count_when_tidied: usize,
+    stock: Stock<EntryNode>,
+}
+
+impl Lanes {
+    pub const fn new() -> Self {
+        Self {
+            by_id: Map::new(),
+            uses: Map::new(),
+            epoch: 1,
+            count_when_tidied: 0,
+            stock: Stock::new(),
+        }
+    }
+
+    /// For a lane that has a user or an entry.
+    #[inline]
+    pub fn lane(&mut self, id: StreamId) -> &mut Lane {
+        self.by_id.get_mut(id).expect("a lane stays while it is in use")
+    }
+
+    #[inline]
+    pub fn reserve(&mut self, heap: &Heap, id: StreamId) -> Result<Room, HeapFull> {
+        let lane = self.by_id.get(id).is_none().then(|| heap.reserve()).transpose()?;
+        Ok(Room { lane, entry: self.stock.take(heap)? })
+    }
+
+    pub fn reserve_use(&mut self, heap: &Heap, id: StreamId) -> Result<UseRoom, HeapFull> {
+        Ok(UseRoom(self.reserve(heap, id)?, heap.reserve()?))
+    }
+
+    /// Adds a block that has just been freed on a stream. Returns the stream's lane.
+    #[inline]
+    pub fn push(&mut self, room: Room, id: StreamId, kind: Kind, block: Range) -> &mut Lane {
+        let epoch = self.epoch;
+        let lane = self.open(room.lane, id);
+        lane.push(room.entry, kind, block, epoch);
+        lane
+    }
+
+    /// A live block of `len` bytes from those freed on a stream.
+    #[inline]
+    pub fn reuse(
+        &mut self,
+        blocks: &Blocks,
+        id: StreamId,
+        len: usize,
+    ) -> Result<Option<Address>, HeapFull> {
+        let Some(lane) = self.by_id.get_mut(id) else { return Ok(None) };
+        let Some((start, room)) = lane.reuse(blocks, len)? else { return Ok(None) };
+        room.into_iter().for_each(|room| self.stock.put(room));
+        Ok(Some(start))
+    }
+
+    /// Frees a lane's entries that are done, its extents only up to an epoch. Returns whether any was.
+    pub fn release_finished(
+        &mut self,
+        blocks: &Blocks,
+        id: StreamId,
+        extents_up_to: Epoch,
+    ) -> bool {
+        let mut was_any = false;
+        while let Some((kind, block)) = self.lane(id).pop_finished(extents_up_to) {
+            was_any = true;
+            if kind == Kind::Shared {
+                self.uses.remove((block.start, id));
+            }
+            if self.users_of(block.start).next().is_none() {
+                blocks.release(block.start);
+            }
+        }
+        was_any
+    }
+
+    /// The streams that use a live block, or that are not done with a freed one.
+    #[inline]
+    pub fn users_of(&self, block: Address) -> impl Iterator<Item = StreamId> {
+        let uses = self.uses.iter_from((block, StreamId(0)));
+        uses.map_while(move |((start, id), _)| (start == block).then_some(id))
+    }
+
+    /// Notes that a stream uses a live block, unless that is known.
+    pub fn add_use(
+        &mut self,
+        UseRoom(room, node): UseRoom,
+        block: Address,
+        id: StreamId,
+        stream: Stream,
+    ) {
+        if self.uses.get((block, id)).is_none() {
+            self.open(room.lane, id).users += 1;
+            self.uses.insert(node, (block, id), Use { stream, room: Some(room.entry) });
+        }
+    }
+
+    /// Forgets a stream's use of a live block, if it has one.
+    #[inline]
+    pub fn remove_use(&mut self, block: Address, id: StreamId) {
+        if self.uses.remove((block, id)).is_some() {
+            self.leave(id);
+        }
+    }
+
+    /// For a reset, after every freed block has been released.
+    pub fn remove_all_uses(&mut self) {
+        while let Some(((_, id), _)) = self.uses.pop_first() {
+            self.leave(id);
+        }
+    }
+
+    /// Puts a freed block in the lane of one more stream that uses it. The use's hold on the lane
+    /// passes to the caller. Also says whether that stream is the last.
+    pub fn queue_next_use(&mut self, block: Range) -> (StreamId, Stream, bool) {
+        let uses = self.uses.iter_from((block.start, StreamId(0)));
+        let mut unqueued = uses
+            .take_while(|((start, _), _)| *start == block.start)
+            .filter_map(|((_, id), it)| it.room.is_some().then_some((id, it.stream)));
+        let (id, stream) = unqueued.next().expect("only the block's free queues its uses");
+        let is_last = unqueued.count() == 0;
+        let room = self.uses.get_mut((block.start, id)).and_then(|it| it.room.take());
+        let entry = room.expect("it has not been queued");
+        self.push(Room { lane: None, entry }, id, Kind::Shared, block);
+        (id, stream, is_last)
+    }
+
+    /// Ends one hold on a lane, which goes if nothing else keeps it.
+    pub fn leave(&mut self, id: StreamId) {
+        let lane = self.lane(id);
+        lane.users -= 1;
+        if lane.is_idle() {
+            self.by_id.remove(id);
+            self.count_when_tidied = self.count_when_tidied.min(self.by_id.len());
+        }
+    }
+
+    /// Whether it is time to look through the lanes. If so, the count starts again.
+    pub fn is_tidying_due(&mut self) -> bool {
+        let is_due = self.by_id.len() > policy::FEW_LANES + 2 * self.count_when_tidied;
+        if is_due {
+            self.count_when_tidied = self.by_id.len();
+        }
+        is_due
+    }
+
+    /// The epoch of every free so far. Later ones get a later one.
+    pub fn close_epoch(&mut self) -> Epoch {
+        self.epoch += 1;
+        self.epoch - 1
+    }
+
+    #[inline]
+    fn open(&mut self, room: Option<Blank<Node<StreamId, Lane>>>, id: StreamId) -> &mut Lane {
+        match room {
+            Some(room) => self.by_id.insert(room, id, Lane::new()),
+            None => self.lane(id),
+        }
+    }
+}
