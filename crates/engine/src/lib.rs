@@ -24,6 +24,8 @@ mod pool;
 
 pub use block::Route;
 pub use cache::Bin;
+#[cfg(loom)]
+pub use cache::Scope;
 pub use observe::Tally;
 pub use pool::{
     Content, Lender, Options, Piece, Pool, PressureCallback, Stats, Summary, Survey, contain_panic,

@@ -7,9 +7,9 @@ use crate::extent::State;
 use crate::policy::{self, BLOCKS_PER_CLOCK, FRESH_BLOCK_CREDIT};
 use crate::slab::{GROUP, Slab, States};
 use pool_base::Address;
+use pool_base::sync::Cell;
 use pool_base::sync::Ordering::Relaxed;
 use pool_base::sys::cpu;
-use std::cell::Cell;
 use std::hint::select_unpredictable;
 
 #[repr(C, align(64))]

@@ -9,9 +9,10 @@ use crate::policy;
 use crate::slab::{CLASSES, Class, Slab};
 use pool_base::Address;
 use pool_base::records::{Blank, HeapFull, Item, Owned};
+use pool_base::sync::Cell;
 use pool_base::sys::lock::{Lock, Rank};
 use pool_error::thread::Thread;
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::marker::PhantomData;
 
 pub type Bins = [Bin; CLASSES];

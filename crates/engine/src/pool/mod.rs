@@ -7,6 +7,8 @@ mod halt;
 mod lender;
 mod lifecycle;
 pub mod lookup;
+#[cfg(loom)]
+mod modelled;
 mod pressure;
 mod reallocate;
 mod refill;

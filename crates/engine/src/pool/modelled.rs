@@ -1,0 +1,42 @@
+//! Single steps of the engine, and a look at its slabs, for the models in `tests/loom`.
+
+use super::Pool;
+use crate::cache::Scope;
+use pool_base::Address;
+
+pub struct SlabState {
+    pub is_full: bool,
+    pub is_unused: bool,
+    pub has_free: bool,
+}
+
+impl Pool {
+    /// A block of one of this thread's slabs, with no attempt to get another.
+    pub fn allocate_from_ring(&self, size: usize) -> Option<Address> {
+        let (class, cache) =
+            (self.slab_class(size, 1)?, self.blocks.caches.own(&self.blocks.extents)?);
+        while cache.refill(class).is_err() && cache.refill_from_any(class) {}
+        cache.bin(class).take()
+    }
+
+    pub fn steal_block(&self, size: usize) -> Option<Address> {
+        self.blocks.caches.steal(size, 1)
+    }
+
+    pub fn collect(&self, scope: Scope) {
+        self.blocks.caches.collect(scope, &self.blocks.extents);
+    }
+
+    pub fn cache_count(&self) -> usize {
+        self.blocks.caches.raw_locks().count()
+    }
+
+    pub fn slabs(&self) -> Vec<SlabState> {
+        let mut slabs = Vec::new();
+        self.blocks.caches.each_slab(|slab| {
+            let (is_full, is_unused) = (slab.is_full(), slab.is_unused());
+            slabs.push(SlabState { is_full, is_unused, has_free: slab.first_free().is_some() });
+        });
+        slabs
+    }
+}
