@@ -15,5 +15,3 @@ pub use text::{Bytes, Cursor, Escaped, Lossy, Text};
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 pub const GIB: usize = 1 << 30;
-
-pub mod testing;

@@ -1,5 +1,7 @@
 //! The engine's layers use only those beneath them. So none but the top one can even name `Pool`.
 
+#![cfg(not(miri))]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -23,6 +23,7 @@ pub fn call(
             unsafe { Address(start).pointer::<u8>().write_bytes(0, len) };
             Ok(0)
         }
+        (b"madvise(MADV_HUGEPAGE)" | b"madvise(MADV_NOHUGEPAGE)", _) => Ok(0),
         _ => Err(Errno::ENOSYS),
     }
 }

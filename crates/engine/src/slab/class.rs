@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_class_keeps_the_alignment_of_every_size_in_it() {
-        for size in (STEP..=LARGEST_CLASS).step_by(STEP) {
+        for size in (STEP..=LARGEST_CLASS).step_by(test_support::scaled(1, 61) * STEP) {
             let class_size = Class::of(size).unwrap().size();
             assert!(class_size >= size && class_size - size <= size / 4);
             assert!(class_size.trailing_zeros() >= size.trailing_zeros());

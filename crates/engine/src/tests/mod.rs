@@ -3,6 +3,7 @@
 mod device;
 mod model;
 mod properties;
+mod script;
 mod states;
 mod stress;
 mod sweeping;

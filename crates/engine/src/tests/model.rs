@@ -1,16 +1,18 @@
-//! The simplest account of what a pool should have, and random calls to check against it.
+//! The simplest account of what a pool should have, to check a script's calls against.
 
 use super::TestPool;
 use super::device::{Device, bytes};
+use super::script::{Allocation, Call, Ending, Phase, Use};
 use crate::lookup;
-use pool_base::testing::Random;
 use pool_base::{Address, Range};
 use pool_error::{Code, Result};
+use proptest::sample::Index;
 use std::collections::BTreeMap;
 
 /// Small blocks are marked all through; large ones this often, and at the end.
 const MARK_STEP: usize = 4096;
 const MARK_LEN: usize = 256;
+static ZEROS: [u8; MARK_STEP] = [0; _];
 
 /// A live block, with a byte of its own written into it.
 #[derive(Clone, Copy)]
@@ -32,7 +34,9 @@ impl Marked {
 
     pub fn write(range: Range, mark: u8) -> Self {
         let block = Self { range, mark };
-        block.patches(range.len).for_each(|patch| patch.fill(mark));
+        block
+            .patches(range.len)
+            .for_each(|patch| patch.copy_from_slice(&[mark; MARK_LEN][..patch.len()]));
         block
     }
 
@@ -45,68 +49,52 @@ impl Marked {
     }
 }
 
-/// Each doubling up to `2^max_shift` is as likely as any other.
-pub fn random_size(random: &mut Random, max_shift: usize) -> usize {
-    let shift = 1 + random.below(max_shift);
-    random.below(1 << shift)
-}
-
 pub struct Model<'a> {
     pool: &'a TestPool,
     device: Option<&'a Device>,
-    random: Random,
+    next_mark: u8,
     live: BTreeMap<Address, Marked>,
     starts: Vec<Address>,
     pub refusals: usize,
 }
 
 impl<'a> Model<'a> {
-    pub fn new(pool: &'a TestPool, device: Option<&'a Device>, seed: u64) -> Self {
-        Self {
-            pool,
-            device,
-            random: Random(seed),
-            live: BTreeMap::new(),
-            starts: Vec::new(),
-            refusals: 0,
-        }
+    pub fn new(pool: &'a TestPool, device: Option<&'a Device>) -> Self {
+        Self { pool, device, next_mark: 0, live: BTreeMap::new(), starts: Vec::new(), refusals: 0 }
     }
 
-    /// Makes random calls, in phases that each favour other sizes and another number of blocks.
-    pub fn run(&mut self, max_shift: usize) {
-        for _ in 0..12 {
-            let shift = 4 + self.random.below(max_shift - 3);
-            let population = 1 + self.random.below(if shift > 14 { 150 } else { 3000 });
-            for _ in 0..2000 {
-                self.step(shift, population);
-            }
+    pub fn run(&mut self, script: &[Phase]) {
+        for phase in script {
+            phase.calls.iter().for_each(|&call| self.call(call, phase));
             self.check_accounts();
-            match self.random.below(8) {
-                0 => self.reset(),
-                1..4 => self.trim(),
-                _ => {}
+            match phase.ending {
+                Ending::Nothing => {}
+                Ending::Trim { keep } => self.trim(keep.below(24)),
+                Ending::Reset => self.reset(),
             }
         }
         while !self.starts.is_empty() {
-            self.free();
+            self.free(0);
         }
         self.pool.trim(0).unwrap();
         self.check_accounts();
         assert_eq!(self.pool.held(), 0);
     }
 
-    fn step(&mut self, shift: usize, population: usize) {
-        let size = random_size(&mut self.random, shift);
-        if self.starts.len() > self.random.below(2 * population) {
-            return match self.random.below(8) {
-                0..2 => self.reallocate(size),
-                2 => self.misuse(),
-                _ => self.free(),
+    fn call(&mut self, call: Call, phase: &Phase) {
+        let size = call.size.below(phase.max_shift);
+        if self.starts.len() > call.crowd.index(2 * phase.population) {
+            let (usage, which) =
+                (call.when_crowded.0, call.when_crowded.1.index(self.starts.len()));
+            return match usage {
+                Use::Free => self.free(which),
+                Use::Reallocate => self.reallocate(which, size),
+                Use::FreeInside { offset } => self.misuse(which, offset),
             };
         }
-        match self.random.below(10) {
-            0 => {
-                let alignment = 1 << self.random.below(shift + 1);
+        match call.otherwise {
+            Allocation::Aligned { shift } => {
+                let alignment = 1 << shift.index(phase.max_shift + 1);
                 let start = self
                     .pool
                     .allocate_aligned_fast(size, alignment)
@@ -114,18 +102,20 @@ impl<'a> Model<'a> {
                 assert!(start.iter().all(|start| start.padding_to(alignment) == 0));
                 self.admit(start, size);
             }
-            1 => {
+            Allocation::Zeroed => {
                 let start = self
                     .pool
                     .allocate_zeroed_fast(size)
                     .map_or_else(|| self.pool.allocate_zeroed(size), Ok);
                 assert!(start.iter().all(|&start| {
                     // SAFETY: a new block.
-                    unsafe { bytes(Range { start, len: size }) }.iter().all(|&byte| byte == 0)
+                    unsafe { bytes(Range { start, len: size }) }
+                        .chunks(MARK_STEP)
+                        .all(|part| *part == ZEROS[..part.len()])
                 }));
                 self.admit(start, size);
             }
-            _ => self.admit(self.pool.malloc(size), size),
+            Allocation::Plain => self.admit(self.pool.malloc(size), size),
         }
     }
 
@@ -142,7 +132,8 @@ impl<'a> Model<'a> {
         let before = self.live.range(..range.end()).next_back();
         assert!(before.is_none_or(|(_, other)| other.range.end() <= start), "{range} overlaps");
         self.device.inspect(|device| device.assert_backed(range));
-        self.live.insert(start, Marked::write(range, self.random.below(256) as u8));
+        self.next_mark = self.next_mark.wrapping_add(1);
+        self.live.insert(start, Marked::write(range, self.next_mark));
         self.starts.push(start);
     }
 
@@ -151,20 +142,20 @@ impl<'a> Model<'a> {
         self.refusals += 1;
     }
 
-    fn take_any(&mut self) -> Marked {
-        let start = self.starts.swap_remove(self.random.below(self.starts.len()));
+    fn take(&mut self, which: usize) -> Marked {
+        let start = self.starts.swap_remove(which);
         self.live.remove(&start).inspect(|block| block.check(usize::MAX)).unwrap()
     }
 
-    fn free(&mut self) {
-        let start = self.take_any().range.start;
+    fn free(&mut self, which: usize) {
+        let start = self.take(which).range.start;
         self.pool.release(start).unwrap();
         let again = self.pool.release(start).unwrap_err().code();
         assert!(matches!(again, Code::DoubleFree | Code::InvalidPointer));
     }
 
-    fn reallocate(&mut self, size: usize) {
-        let old = self.take_any();
+    fn reallocate(&mut self, which: usize, size: usize) {
+        let old = self.take(which);
         match self.pool.realloc(old.range.start, size) {
             Ok(start) => {
                 Marked { range: Range { start, ..old.range }, ..old }.check(size);
@@ -179,9 +170,9 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn misuse(&mut self) {
-        let block = self.live[&self.starts[self.random.below(self.starts.len())]].range;
-        let inside = block.start + 1 + self.random.below(block.len - 1);
+    fn misuse(&mut self, which: usize, offset: Index) {
+        let block = self.live[&self.starts[which]].range;
+        let inside = block.start + 1 + offset.index(block.len - 1);
         assert_eq!(self.pool.release(inside).unwrap_err().code(), Code::InvalidPointer);
         let info = lookup::block_info(inside).unwrap();
         assert!(
@@ -204,8 +195,8 @@ impl<'a> Model<'a> {
         self.check_accounts();
     }
 
-    fn trim(&mut self) {
-        self.pool.trim(random_size(&mut self.random, 24)).unwrap();
+    fn trim(&mut self, keep: usize) {
+        self.pool.trim(keep).unwrap();
         self.live.values().for_each(|block| block.check(usize::MAX));
         self.check_accounts();
     }

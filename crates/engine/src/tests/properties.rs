@@ -3,31 +3,40 @@
 use super::TestPool;
 use super::device::Device;
 use super::model::Model;
+use super::script::script;
 use crate::Options;
+use Memory::{Ample, Scarce};
 use pool_base::{Address, GIB, KIB, MIB, Range};
 use pool_provider::os::OS;
 use pool_provider::{Fixed, Traits};
+use proptest::test_runner::TestRunner;
+use std::cell::Cell;
+use test_support::seeded;
 
-/// `POOL_TEST_SEEDS` asks for a longer search.
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("POOL_TEST_SEEDS").map_or(4, |count| count.parse().unwrap())
+#[derive(PartialEq)]
+enum Memory {
+    Ample,
+    /// Some allocation must be refused.
+    Scarce,
 }
 
-/// Returns how many allocations were refused.
-fn check(max_shift: usize, make: impl Fn() -> (TestPool, Option<&'static Device>)) -> usize {
-    let run = |seed| {
+fn check(memory: Memory, max_shift: usize, make: impl Fn() -> (TestPool, Option<&'static Device>)) {
+    let refusals = Cell::new(0);
+    let outcome = TestRunner::new(seeded(5)).run(&script(max_shift), |script| {
         let (pool, device) = make();
-        let mut model = Model::new(&pool, device, seed);
-        let outcome =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| model.run(max_shift)));
-        assert!(outcome.is_ok(), "with seed {seed}");
-        model.refusals
-    };
-    seeds().map(run).sum()
+        let mut model = Model::new(&pool, device);
+        model.run(&script);
+        assert!(memory == Scarce || model.refusals == 0);
+        refusals.update(|sum| sum + model.refusals);
+        Ok(())
+    });
+    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+    // Miri's scripts are too short to be sure of running out.
+    assert!(memory == Ample || refusals.get() > 0 || cfg!(miri));
 }
 
-fn check_device(capacity: usize, adjust: impl Fn(&mut Traits)) -> usize {
-    check(21, || {
+fn check_device(memory: Memory, capacity: usize, adjust: impl Fn(&mut Traits)) {
+    check(memory, 21, || {
         let device = Device::new(capacity, &adjust);
         (TestPool::on(device, Options::default()), Some(device))
     })
@@ -35,28 +44,21 @@ fn check_device(capacity: usize, adjust: impl Fn(&mut Traits)) -> usize {
 
 #[test]
 fn default_memory() {
-    assert_eq!(check(22, || (TestPool::new(&Options::default()), None)), 0);
+    check(Ample, 22, || (TestPool::new(&Options::default()), None));
 }
 
 #[test]
 fn os_memory_under_a_limit() {
-    assert!(
-        check(21, || (
-            TestPool::on(OS, Options { limit: Some(3 * MIB), ..Options::default() }),
-            None
-        )) > 0
-    );
+    check(Scarce, 21, || {
+        (TestPool::on(OS, Options { limit: Some(3 * MIB), ..Options::default() }), None)
+    });
 }
 
 #[test]
 fn os_memory_in_small_chunks() {
-    assert_eq!(
-        check(19, || (
-            TestPool::on(OS, Options { chunk_size: Some(200 * KIB), ..Options::default() }),
-            None
-        )),
-        0
-    );
+    check(Ample, 19, || {
+        (TestPool::on(OS, Options { chunk_size: Some(200 * KIB), ..Options::default() }), None)
+    });
 }
 
 #[test]
@@ -72,26 +74,26 @@ fn fixed_buffers_at_odd_addresses() {
             )
             .unwrap()
         };
-        assert!(check(20, || (TestPool::on(fixed(), Options::default()), None)) > 0);
+        check(Scarce, 20, || (TestPool::on(fixed(), Options::default()), None));
     }
 }
 
 #[test]
 fn an_ample_device() {
-    assert_eq!(check_device(4 * GIB, |traits| traits.min_alignment = 256), 0);
+    check_device(Ample, 4 * GIB, |traits| traits.min_alignment = 256);
 }
 
 #[test]
 fn a_small_device() {
-    assert!(check_device(3 * MIB, |traits| traits.max_chunk_size = MIB) > 0);
+    check_device(Scarce, 3 * MIB, |traits| traits.max_chunk_size = MIB);
 }
 
 #[test]
 fn a_small_device_that_commits_and_purges() {
-    assert!(check_device(4 * MIB, |traits| (traits.commits, traits.purges) = (true, true)) > 0);
+    check_device(Scarce, 4 * MIB, |traits| (traits.commits, traits.purges) = (true, true));
 }
 
 #[test]
 fn a_device_with_a_chunk_for_each_block() {
-    assert!(check_device(16 * MIB, |traits| traits.chunk_per_block = true) > 0);
+    check_device(Scarce, 16 * MIB, |traits| traits.chunk_per_block = true);
 }

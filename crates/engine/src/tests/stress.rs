@@ -2,45 +2,81 @@
 
 use super::TestPool;
 use super::device::Device;
-use super::model::{Marked, random_size};
+use super::model::Marked;
+use super::script::size;
 use crate::Options;
-use pool_base::testing::Random;
 use pool_base::{MIB, Range};
 use pool_error::Code;
+use proptest::bool::weighted;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
 use std::sync::Mutex;
 use std::thread;
+use test_support::{scaled, seeded};
 
-const THREADS: u64 = 12;
-const GENERATIONS: u64 = 4;
-const STEPS: usize = 12_000;
-const MAILBOXES: usize = 8192;
+const THREADS: usize = scaled(12, 3);
+const GENERATIONS: usize = scaled(4, 2);
+/// For each thread.
+const STEPS: usize = scaled(12_000, 12);
+const MAILBOXES: usize = scaled(8192, 4);
 
-/// Puts new blocks in random mailboxes, and frees what was there, whoever made it.
-fn exchange(pool: &TestPool, mailboxes: &[Mutex<Option<Marked>>], seed: u64, may_run_out: bool) {
-    let mut random = Random(seed);
-    // Runs of one size fill slabs, so that they are parked and woken.
-    let (mut size, mut run) = (0, 0);
-    for _ in 0..STEPS {
-        if run == 0 {
-            size = random_size(&mut random, 19);
-            run = 1 + random.below((MIB / (size + 1)).min(300));
-        }
-        run -= 1;
+#[derive(Clone, Copy, Debug)]
+struct Step {
+    mailbox: usize,
+    mark: u8,
+    frees_inside: bool,
+    grows_the_old: bool,
+    trims: bool,
+}
+
+/// Steps of one size, which fill slabs so that they leave the sweep and come back.
+fn run() -> impl Strategy<Value = (usize, Vec<Step>)> {
+    size().prop_flat_map(|size| {
+        let size = size.below(scaled(19, 15));
+        let one_in = |full, under_miri| weighted(1.0 / scaled(full, under_miri) as f64);
+        let step = (0..MAILBOXES, any::<u8>(), one_in(64, 8), one_in(16, 4), one_in(2000, 12))
+            .prop_map(|(mailbox, mark, frees_inside, grows_the_old, trims)| Step {
+                mailbox,
+                mark,
+                frees_inside,
+                grows_the_old,
+                trims,
+            });
+        (Just(size), vec(step, 1..=(MIB / (size + 1)).min(scaled(300, 12))))
+    })
+}
+
+/// A failure depends on timing, so there is no shrinking of these.
+fn steps(runner: &mut TestRunner) -> Vec<(usize, Step)> {
+    let runs = std::iter::repeat_with(|| run().new_tree(runner).unwrap().current());
+    let steps = runs.flat_map(|(size, steps)| steps.into_iter().map(move |step| (size, step)));
+    steps.take(STEPS).collect()
+}
+
+/// Puts new blocks in mailboxes, and frees what was there, whoever made it.
+fn exchange(
+    pool: &TestPool,
+    mailboxes: &[Mutex<Option<Marked>>],
+    steps: Vec<(usize, Step)>,
+    may_run_out: bool,
+) {
+    for (size, step) in steps {
         let new = pool
             .malloc(size)
             .inspect_err(|error| assert!(may_run_out && error.is_shortage(), "{error}"))
             .ok();
-        let new =
-            new.map(|start| Marked::write(Range { start, len: size }, random.below(256) as u8));
-        if let Some(block) = new.filter(|block| block.range.len > 1 && random.below(64) == 0) {
+        let new = new.map(|start| Marked::write(Range { start, len: size }, step.mark));
+        if let Some(block) = new.filter(|block| block.range.len > 1 && step.frees_inside) {
             assert_eq!(
                 pool.release(block.range.start + 1).unwrap_err().code(),
                 Code::InvalidPointer
             );
         }
-        let old = std::mem::replace(&mut *mailboxes[random.below(MAILBOXES)].lock().unwrap(), new);
+        let old = std::mem::replace(&mut *mailboxes[step.mailbox].lock().unwrap(), new);
         if let Some(mut old) = old {
-            if random.below(16) == 0
+            if step.grows_the_old
                 && let Ok(start) = pool.realloc(old.range.start, 2 * old.range.len)
             {
                 old.range.start = start;
@@ -48,7 +84,7 @@ fn exchange(pool: &TestPool, mailboxes: &[Mutex<Option<Marked>>], seed: u64, may
             old.check(usize::MAX);
             pool.release(old.range.start).unwrap();
         }
-        if random.below(2000) == 0 {
+        if step.trims {
             pool.trim(0).unwrap();
         }
     }
@@ -56,20 +92,14 @@ fn exchange(pool: &TestPool, mailboxes: &[Mutex<Option<Marked>>], seed: u64, may
 
 fn stress(pool: &TestPool, may_run_out: bool) {
     let mailboxes: Vec<_> = (0..MAILBOXES).map(|_| Mutex::new(None)).collect();
-    for generation in 0..GENERATIONS {
+    let mut runner = TestRunner::new(seeded(1));
+    for _ in 0..GENERATIONS * runner.config().cases as usize {
+        let scripts = [(); THREADS].map(|()| steps(&mut runner));
         thread::scope(|scope| {
             let mailboxes = &mailboxes;
-            let start = |thread| {
-                scope.spawn(move || {
-                    exchange(pool, mailboxes, generation * THREADS + thread, may_run_out)
-                })
-            };
+            let start = |steps| scope.spawn(move || exchange(pool, mailboxes, steps, may_run_out));
             // Unlike the end of the scope, joining waits for the threads' destructors.
-            (0..THREADS)
-                .map(start)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|thread| thread.join().unwrap());
+            scripts.map(start).into_iter().for_each(|thread| thread.join().unwrap());
         });
         let live = mailboxes.iter().filter(|mailbox| mailbox.lock().unwrap().is_some()).count();
         assert_eq!(pool.stats().unwrap().live_blocks, live);

@@ -14,6 +14,7 @@ use pool_provider::{Bid, Grant, Outcome, Source, Traits};
 use std::collections::BTreeSet;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use test_support::scaled;
 
 /// Addresses with nothing behind them, each allocation `stride` after the last.
 struct Colliding {
@@ -74,12 +75,13 @@ fn blocks_whose_slabs_would_collide_in_both_tables_are_extents() {
 
 /// Checks every free on the way.
 fn tables_used_with_stride(stride: usize) -> Vec<Option<Table>> {
+    const SIZES: &[usize] = if cfg!(miri) { &[128 * KIB] } else { &[48, 640, 20 * KIB] };
     let first = (1 << 54) + stride / 16;
     let pool = TestPool::on(
         Colliding { next: first.into(), stride },
         Options { chunk_size: Some(MIB), ..Options::default() },
     );
-    let blocks = [48, 640, 20 * KIB].map(|size| fill(&pool, size, 2 * MIB)).concat();
+    let blocks: Vec<_> = SIZES.iter().flat_map(|&size| fill(&pool, size, 2 * MIB)).collect();
     let tables = blocks.iter().map(|&block| table_of(&pool, block)).collect();
     assert_eq!(blocks.iter().collect::<BTreeSet<_>>().len(), blocks.len());
     for (freed, &block) in blocks.iter().enumerate() {
@@ -98,7 +100,7 @@ fn tables_used_with_stride(stride: usize) -> Vec<Option<Table>> {
 #[test]
 fn trim_finds_frees_that_raced_with_filling() {
     let pool = TestPool::on(OS, Options::default());
-    let blocks = fill(&pool, 256, 4 * MIB);
+    let blocks = fill(&pool, scaled(256, 128 * KIB), 4 * MIB);
     let is_in_full_slab = |&&block: &&Address| in_slab(&pool, block, Slab::is_full).unwrap();
     assert!(blocks.iter().filter(is_in_full_slab).count() > blocks.len() / 2);
     // What such a free does: it stores its state, and leaves the slab where it is.
@@ -110,6 +112,7 @@ fn trim_finds_frees_that_raced_with_filling() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "it shows nothing at a size that Miri can run")]
 fn a_hot_loop_beside_much_live_data_keeps_to_a_few_blocks() {
     for size in [64, KIB, 8 * KIB] {
         let pool = TestPool::on(OS, Options::default());
@@ -127,6 +130,7 @@ fn a_hot_loop_beside_much_live_data_keeps_to_a_few_blocks() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "it shows nothing at a size that Miri can run")]
 fn memory_freed_in_one_size_serves_another() {
     let pool = TestPool::on(OS, Options::default());
     for size in [32, 200, 1000, 5000, 70_000, 300_000] {
@@ -136,6 +140,7 @@ fn memory_freed_in_one_size_serves_another() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "it shows nothing at a size that Miri can run")]
 fn periods_of_decay_look_at_a_long_ring_and_find_every_unused_slab_in_turn() {
     let pool = TestPool::on(OS, Options { limit: Some(GIB), ..Options::default() });
     let blocks = fill(&pool, 8 * KIB, 256 * MIB);
@@ -151,6 +156,7 @@ fn periods_of_decay_look_at_a_long_ring_and_find_every_unused_slab_in_turn() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "it shows nothing at a size that Miri can run")]
 fn a_refused_slab_is_found_anywhere_in_a_long_ring() {
     let pool = TestPool::on(OS, Options { limit: Some(256 * MIB), ..Options::default() });
     let blocks = fill(&pool, 8 * KIB, 256 * MIB);
@@ -161,6 +167,7 @@ fn a_refused_slab_is_found_anywhere_in_a_long_ring() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "it shows nothing at a size that Miri can run")]
 fn a_scratch_block_is_reused_among_scattered_free_ones() {
     let pool = TestPool::on(OS, Options::default());
     let blocks = fill(&pool, 2 * KIB, 4 * MIB);
@@ -171,6 +178,7 @@ fn a_scratch_block_is_reused_among_scattered_free_ones() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "it shows nothing at a size that Miri can run")]
 fn slabs_of_few_blocks_lengthen_only_where_addresses_are_free() {
     for (limit, longest) in [(None, 64), (Some(GIB), 4)] {
         let pool = TestPool::on(OS, Options { limit, ..Options::default() });
@@ -183,6 +191,7 @@ fn slabs_of_few_blocks_lengthen_only_where_addresses_are_free() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "it shows nothing at a size that Miri can run")]
 fn a_growing_thread_lets_go_of_slabs_that_it_has_stopped_using() {
     let pool = TestPool::on(OS, Options::default());
     for size in (8 * KIB..=256 * KIB).step_by(2 * KIB) {
@@ -194,6 +203,7 @@ fn a_growing_thread_lets_go_of_slabs_that_it_has_stopped_using() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "it shows nothing at a size that Miri can run")]
 fn a_thread_past_the_fast_slots_takes_blocks_from_its_own_bin() {
     let (pool, threads) = (TestPool::on(OS, Options::default()), FAST_SLOTS + 8);
     let (all_have_slots, late) = (Barrier::new(threads), AtomicUsize::new(0));
