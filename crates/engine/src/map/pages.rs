@@ -11,7 +11,8 @@
 use super::radix::Radix;
 use crate::policy::{DIRECT_ENTRIES, LONGEST_SLAB, MAP_PAGE};
 use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
-use pool_base::sync::{AtomicU8, AtomicU64, AtomicUsize, fence};
+use pool_base::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
+use pool_base::sys::memory;
 use pool_base::{Address, Range};
 
 /// A version's low byte is the block size's power of two, where a rotate finds it for nothing. The
@@ -37,6 +38,18 @@ pub struct Entry {
 static DIRECT: [Entry; DIRECT_ENTRIES] = unsafe { std::mem::zeroed() };
 // SAFETY: the same.
 static RADIX: Radix<Entry> = unsafe { Radix::new() };
+
+/// Where huge pages are always on, each part of the direct table that is used would cost 2 MiB.
+pub fn keep_sparse() {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if !IS_DONE.load(Relaxed) {
+        let table = Range { start: Address::of(&raw const DIRECT), len: size_of_val(&DIRECT) };
+        if let Some(pages) = table.whole_units(memory::page_size()) {
+            let _ = memory::set_huge_pages(pages.start.0, pages.len, false);
+        }
+        IS_DONE.store(true, Relaxed);
+    }
+}
 
 /// A block of a slab, in whatever state.
 pub struct Hit<'a> {

@@ -61,6 +61,7 @@ impl Pool {
     /// The pool lasts until [`Pool::destroy`].
     pub fn create(options: &Options<'_>) -> Result<&'static Self> {
         cpu::detect();
+        pages::keep_sparse();
         let provider = Share::of_or_default(options.provider)?;
         let metadata_provider = Share::of_or_default(options.metadata_provider)?;
         provider.check_not_inherited()?;
