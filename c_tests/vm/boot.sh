@@ -16,11 +16,13 @@ kernel_options=(
   'memmap=128M!1024M' 'memmap=128M!1280M'
 )
 
+# One test maps 4000 MiB, which the kernel allows only if it has as much. The host backs only the
+# pages that the guest touches.
 boot() {
   timeout --foreground --kill-after=10 "$seconds" qemu-system-x86_64 \
-    -accel tcg -cpu max -smp 2,sockets=2 -m 4G -nic none -nodefaults -display none -no-reboot \
-    -object memory-backend-ram,id=ram0,size=2G -numa node,nodeid=0,cpus=0,memdev=ram0 \
-    -object memory-backend-ram,id=ram1,size=2G -numa node,nodeid=1,cpus=1,memdev=ram1 \
+    -accel tcg -cpu max -smp 2,sockets=2 -m 6G -nic none -nodefaults -display none -no-reboot \
+    -object memory-backend-ram,id=ram0,size=3G -numa node,nodeid=0,cpus=0,memdev=ram0 \
+    -object memory-backend-ram,id=ram1,size=3G -numa node,nodeid=1,cpus=1,memdev=ram1 \
     -kernel "$vm/kernel/vmlinuz" -initrd "$vm/initramfs" -append "${kernel_options[*]}" \
     -serial stdio -serial "file:$vm/kernel.log" </dev/null
 }

@@ -12,6 +12,10 @@ mkdir -p /dev/shm /mnt/disk /mnt/dax
 mount -t tmpfs tmpfs /dev/shm
 mount -t tmpfs tmpfs /tmp
 
+# Faults still get huge pages. But tests are slow enough here for khugepaged to come by, and what it
+# fills in would be counted as the library's resident memory.
+echo 0 >/sys/kernel/mm/transparent_hugepage/khugepaged/max_ptes_none
+
 insmod /modules/brd.ko rd_nr=1 rd_size=32768
 for module in libnvdimm nd_btt nd_pmem device_dax dax_pmem nd_e820; do
   insmod "/modules/$module.ko"
