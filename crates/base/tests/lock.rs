@@ -26,8 +26,7 @@ fn nobody_sees_what_a_panic_left_under_a_pools_lock() {
     assert!(lock.raw().is_poisoned());
     // The second try would hang if the first had kept the lock.
     assert!(panics(|| lock.lock()) && panics(|| lock.lock()));
-    lock.with_unless_poisoned(|data| *data = 2);
-    assert_eq!(lock.into_inner(), 1);
+    lock.with_unless_poisoned(|_| panic!("the data was handed out"));
 }
 
 #[test]
@@ -61,5 +60,5 @@ fn no_update_is_lost() {
     std::thread::scope(|scope| {
         (0..4).for_each(|_| _ = scope.spawn(|| (0..ROUNDS).for_each(add_one)))
     });
-    assert_eq!(lock.into_inner(), 4 * ROUNDS);
+    assert_eq!(*lock.lock(), 4 * ROUNDS);
 }

@@ -10,8 +10,8 @@ use pool_base::{GIB, KIB, MIB};
 pub const MAP_PAGE: usize = 64 * KIB;
 /// Entries in the page map's direct table, of which only those in use are resident. With more,
 /// addresses collide less often than every 16 GiB, and the table takes more than 16 MiB of addresses.
-/// Miri visits every entry at each use.
-pub const DIRECT_ENTRIES: usize = if cfg!(miri) { 1 << 5 } else { 1 << 18 };
+/// Miri visits every entry at each use, and gets the fewest that span two of the longest slabs.
+pub const DIRECT_ENTRIES: usize = if cfg!(miri) { 2 * LONGEST_SLAB / MAP_PAGE } else { 1 << 18 };
 /// Above this, a slab of each class for each thread costs more memory than the arena's lock costs time.
 pub const LARGEST_CLASS: usize = 256 * KIB;
 /// A longer slab changes less often, and one live block pins more.

@@ -75,7 +75,7 @@ fn blocks_whose_slabs_would_collide_in_both_tables_are_extents() {
 
 /// Checks every free on the way.
 fn tables_used_with_stride(stride: usize) -> Vec<Option<Table>> {
-    const SIZES: &[usize] = if cfg!(miri) { &[128 * KIB] } else { &[48, 640, 20 * KIB] };
+    const SIZES: &[usize] = if cfg!(miri) { &[128 * KIB, 256 * KIB] } else { &[48, 640, 20 * KIB] };
     let first = (1 << 54) + stride / 16;
     let pool = TestPool::on(
         Colliding { next: first.into(), stride },

@@ -40,10 +40,11 @@ fn unused(world: &World) -> Address {
     stale.start
 }
 
-/// Neither block starts at the stale address, but the second has its index.
+/// No block starts at the stale address. But the second has its old index, and the fifth has the
+/// one that the old inverse gives with the new size.
 fn recycle(world: &World) -> Address {
     world.trim();
-    let [first, _] = [(); 2].map(|()| world.allocate(TENTH).unwrap());
+    let [first, ..] = [(); 5].map(|()| world.allocate(TENTH).unwrap());
     first.start
 }
 
