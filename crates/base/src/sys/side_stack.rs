@@ -102,6 +102,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(miri, ignore = "Miri cannot change stacks")]
     fn it_ends_in_a_guard() {
         let mut check = || {
             let local = 0u8;
