@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 
 const PAGES_IN_LEAF: usize = GIB / MAP_PAGE;
 /// For 128 TiB. Addresses above that wrap round. Miri visits every link at each use.
-const LEAVES: usize = if cfg!(miri) { 8 } else { 1 << 17 };
+const LEAVES: usize = if cfg!(miri) { 128 } else { 1 << 17 };
 
 /// Only the entries that are used are resident.
 pub struct Radix<T>([AtomicPtr<T>; LEAVES]);

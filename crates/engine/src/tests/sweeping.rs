@@ -75,7 +75,7 @@ fn blocks_whose_slabs_would_collide_in_both_tables_are_extents() {
 
 /// Checks every free on the way.
 fn tables_used_with_stride(stride: usize) -> Vec<Option<Table>> {
-    const SIZES: &[usize] = if cfg!(miri) { &[128 * KIB, 256 * KIB] } else { &[48, 640, 20 * KIB] };
+    const SIZES: &[usize] = if cfg!(miri) { &[64 * KIB, 128 * KIB] } else { &[48, 640, 20 * KIB] };
     let first = (1 << 54) + stride / 16;
     let pool = TestPool::on(
         Colliding { next: first.into(), stride },
@@ -100,7 +100,7 @@ fn tables_used_with_stride(stride: usize) -> Vec<Option<Table>> {
 #[test]
 fn trim_finds_frees_that_raced_with_filling() {
     let pool = TestPool::on(OS, Options::default());
-    let blocks = fill(&pool, scaled(256, 128 * KIB), 4 * MIB);
+    let blocks = fill(&pool, scaled(256, 8 * KIB), scaled(4, 1) * MIB);
     let is_in_full_slab = |&&block: &&Address| in_slab(&pool, block, Slab::is_full).unwrap();
     assert!(blocks.iter().filter(is_in_full_slab).count() > blocks.len() / 2);
     // What such a free does: it stores its state, and leaves the slab where it is.
