@@ -91,7 +91,7 @@ pub fn private() -> Result<&'static Pool> {
 pub fn with_owner<T>(block: Address, work: impl Fn(&Pool, Address) -> Result<T>) -> Result<T> {
     match PROGRAM.get().map(|pool| work(pool, block)) {
         Some(result) if !result.as_ref().is_err_and(Error::is_wrong_pool) => result,
-        _ => work(&*PRIVATE.get().ok_or(Cause::ForeignPointer)?, block),
+        _ => work(PRIVATE.get().ok_or(Cause::ForeignPointer)?, block),
     }
 }
 

@@ -66,7 +66,7 @@ pub unsafe extern "C" fn pool_free_batch(
         // SAFETY: the same. An address is laid out as a pointer is.
         let rest = unsafe { slice::from_raw_parts(blocks.add(next).cast(), count - next) };
         // SAFETY: the same.
-        let freed = unsafe { free_run(pool.cast(), rest) };
+        let freed = unsafe { free_run(Address::of(pool), rest) };
         let Some(&missed) = rest.get(freed) else { return result };
         next += freed + 1;
         if let Err(route) = free_unlocked(known, missed.pointer()) {

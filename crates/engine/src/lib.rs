@@ -29,9 +29,9 @@ pub use cache::Scope;
 pub use observe::Tally;
 pub use pool::{
     Content, Lender, Options, Piece, Pool, PressureCallback, Stats, Summary, Survey, contain_panic,
-    fork, free_fast, free_run, halt_doomed_pools, lookup,
+    fork, free_fast, halt_doomed_pools, lookup,
 };
-pub use slab::Class;
+pub use slab::{Class, free_run};
 
 #[cfg(test)]
 mod tests;

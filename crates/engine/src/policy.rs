@@ -23,7 +23,7 @@ pub const FIRST_SLAB_BLOCKS: usize = 512;
 /// The slabs of a large class lengthen as its ring grows, to this many blocks. With 16, `medium`
 /// takes a third longer. With 64, `phases-16` holds more.
 pub const LONG_SLAB_BLOCKS: usize = 32;
-/// While a pool uses less than [`SMALL_POOL`] they go on to this, which is worth 6% on `threads`. In
+/// While a pool uses less than [`SMALL_POOL`] they go on to this, which is worth 5% on `churn`. In
 /// a larger one, their untouched ends would add up.
 pub const LONG_SLAB_BLOCKS_IN_SMALL_POOL: usize = 256;
 pub const SMALL_POOL: usize = 16 * MIB;
@@ -52,13 +52,9 @@ pub const LONG_RING: usize = 32;
 pub const SWEEPS_OF_CREDIT: i32 = 32;
 /// What a fresh block pays off: it is found once now, and again after it is freed.
 pub const FRESH_BLOCK_CREDIT: i32 = 2;
-/// Fresh blocks come into use this much at a time. Less takes the cache's lock too often, and with
-/// more a hot loop outgrows the L1 cache.
-pub const FRESH_BYTES: usize = 4 * KIB;
-/// The sweep stays on a group that is mostly free again, if that is this many bytes or blocks.
-/// Cache misses on fewer cost less than the extra sweeps. Without it, `lifo` takes 37% longer.
-pub const BYTES_WORTH_STAYING: usize = 2 * KIB;
-pub const BLOCKS_WORTH_STAYING: usize = 8;
+/// Fresh blocks come into use this much at a time. With 8 KiB, `lifecycle` takes the cache's lock
+/// more often and a sixth longer. With more, a hot loop outgrows the L1 cache.
+pub const FRESH_BYTES: usize = 16 * KIB;
 /// The sweep goes back to a bookmarked slab once that has drained, which keeps a hot loop to a few
 /// slabs and is worth 6% on `scattered`. The bookmark moves after this many changes of slab.
 pub const CHANGES_PER_BOOKMARK: u8 = 64;

@@ -162,3 +162,9 @@ impl<T> Drop for List<T> {
         while self.pop_front().is_some() {}
     }
 }
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -144,3 +144,9 @@ impl<K: Ord + Copy, V> Drop for Map<K, V> {
         while self.pop_first().is_some() {}
     }
 }
+
+impl<K: Ord + Copy, V> Default for Map<K, V> {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -144,3 +144,9 @@ impl<T> Stock<T> {
         }
     }
 }
+
+impl<T> Default for Stock<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -63,6 +63,8 @@ impl Chained for Segment {
 }
 
 pub struct Pages {
+    /// The room that each kind allocates from. It is in no list, so using it needs no refiling.
+    current: [Option<Link<Room>>; 2],
     rooms: [[Chain<Room>; GRADES]; 2],
     /// Newest first.
     segments: Chain<Segment>,
@@ -75,6 +77,7 @@ unsafe impl Send for Pages {}
 impl Pages {
     pub const fn new() -> Self {
         Self {
+            current: [None; 2],
             rooms: [const { [const { Chain::new() }; GRADES] }; 2],
             segments: Chain::new(),
             capacity: 0,
@@ -105,7 +108,13 @@ impl Pages {
             let state_lines = if self.capacity == 0 { FIRST_STATE_LINES } else { 0 };
             let own_lines = if pages.contains(Address::of(heap)) { size_of::<Heap>() } else { 0 };
             let taken = bitmap::run(1, lines(size_of::<Segment>()) + own_lines.div_ceil(LINE));
-            self.open(heap, segment, 0, [ALL_LINES & !taken & !state_lines, state_lines]);
+            let page = open(heap, segment, 0);
+            self.set_free(
+                Kind::Record,
+                room_of(page, Kind::Record),
+                ALL_LINES & !taken & !state_lines,
+            );
+            self.set_free(Kind::States, room_of(page, Kind::States), state_lines);
             self.segments.push_front(segment);
             self.capacity += len;
         }
@@ -121,19 +130,18 @@ impl Pages {
     }
 
     /// Uninitialised bytes, aligned to a line.
+    #[inline(always)]
     pub fn allocate(&mut self, kind: Kind, bytes: usize) -> Option<Address> {
         let count = lines(bytes);
         loop {
-            for list in &self.rooms[kind as usize][count.ilog2() as usize..] {
-                let Some(room) = list.front() else { continue };
-                let starts = run_starts(room.free.get(), count);
-                if starts != 0 {
-                    let first = starts.trailing_zeros() as usize;
-                    self.set_free(kind, room, room.free.get() & !bitmap::run(first, count));
-                    return Some(page_of(room.address()) + first * LINE);
-                }
+            if let Some(room) = self.current[kind as usize]
+                && let starts @ 1.. = run_starts(room.free.get(), count)
+            {
+                let first = starts.trailing_zeros() as usize;
+                room.free.set(room.free.get() & !bitmap::run(first, count));
+                return Some(page_of(room.address()) + first * LINE);
             }
-            self.open_another_page(kind)?;
+            self.change_room(kind, count)?;
         }
     }
 
@@ -152,6 +160,7 @@ impl Pages {
     pub unsafe fn purge(&mut self) {
         let mut closed_any = false;
         for kind in [Kind::Record, Kind::States] {
+            self.file_current(kind);
             while let Some(room) = self.rooms[kind as usize][GRADES - 1].pop_front() {
                 let page = page_of(room.address());
                 // SAFETY: an open page starts with its header.
@@ -173,6 +182,25 @@ impl Pages {
         }
     }
 
+    /// Makes the fullest room that has `count` lines in a row the current one, or else a new page.
+    #[inline(never)]
+    fn change_room(&mut self, kind: Kind, count: usize) -> Option<()> {
+        self.file_current(kind);
+        let fits = |room: &Link<Room>| run_starts(room.free.get(), count) != 0;
+        let mut lists = self.rooms[kind as usize][count.ilog2() as usize..].iter();
+        match lists.find(|list| list.front().as_ref().is_some_and(fits)) {
+            Some(list) => self.current[kind as usize] = list.pop_front(),
+            None => self.open_another_page(kind)?,
+        }
+        Some(())
+    }
+
+    fn file_current(&mut self, kind: Kind) {
+        if let Some(room) = self.current[kind as usize].take() {
+            self.set_free(kind, room, room.free.take());
+        }
+    }
+
     fn open_another_page(&mut self, kind: Kind) -> Option<()> {
         let usable_page = |segment: Link<Segment>| {
             (0..SEGMENT_WORDS).find_map(|word| {
@@ -184,25 +212,17 @@ impl Pages {
         let (segment, index) = self.segments.iter().find_map(usable_page)?;
         fill(&segment.unopened, index..index + 1, false);
         fill(&segment.held_states, index..index + 1, kind == Kind::States);
-        let mut free = [0; 2];
-        free[kind as usize] = ALL_LINES;
         // SAFETY: a segment's first page is always open.
-        self.open(unsafe { heap_of(segment.pages.start) }, segment, index, free);
+        let room = room_of(open(unsafe { heap_of(segment.pages.start) }, segment, index), kind);
+        room.free.set(ALL_LINES);
+        self.current[kind as usize] = Some(room);
         Some(())
     }
 
-    fn open(&mut self, heap: &'static Heap, segment: Link<Segment>, index: usize, free: [u64; 2]) {
-        const { assert!(size_of::<PageHeader>() <= LINE) };
-        let page = segment.pages.start + index * PAGE;
-        let rooms = [(); 2].map(|()| Room { links: ChainLinks::new(), free: Cell::new(0) });
-        // SAFETY: the first line of a page of this heap that holds nothing.
-        unsafe { write(page, PageHeader { rooms, segment, heap }) };
-        for kind in [Kind::Record, Kind::States] {
-            self.set_free(kind, room_of(page, kind), free[kind as usize]);
-        }
-    }
-
     fn set_free(&mut self, kind: Kind, room: Link<Room>, free: u64) {
+        if self.current[kind as usize] == Some(room) {
+            return room.free.set(free);
+        }
         let (old, new) = (grade(room.free.replace(free)), grade(free));
         if old != new {
             let lists = &self.rooms[kind as usize];
@@ -214,6 +234,16 @@ impl Pages {
             }
         }
     }
+}
+
+/// Gives a page that holds nothing its header, with no line free yet.
+fn open(heap: &'static Heap, segment: Link<Segment>, index: usize) -> Address {
+    const { assert!(size_of::<PageHeader>() <= LINE) };
+    let page = segment.pages.start + index * PAGE;
+    let rooms = [(); 2].map(|()| Room { links: ChainLinks::new(), free: Cell::new(0) });
+    // SAFETY: the first line of a page of the heap that holds nothing.
+    unsafe { write(page, PageHeader { rooms, segment, heap }) };
+    page
 }
 
 /// Where a heap that lives in `given` goes: after the record of its first segment.

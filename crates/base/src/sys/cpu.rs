@@ -26,12 +26,3 @@ pub fn count_ones(word: u64) -> u32 {
     }
     word.count_ones()
 }
-
-#[inline(always)]
-pub fn prefetch_for_writing(_address: usize) {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: a hint, which neither faults nor changes memory.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
-    }
-}

@@ -30,16 +30,17 @@ pub struct Blocks {
 
 impl Blocks {
     #[inline(always)]
-    pub fn route(&self, address: Address) -> Route {
+    fn route(&self, address: Address) -> Route {
         Route(pages::lookup(self.caches.name(), address))
     }
 
-    /// Frees a live block if that takes no lock, and returns whether it did. Cannot panic.
+    /// Frees a live block if that takes no lock, or else says where to go on. Cannot panic.
     #[inline(always)]
-    pub fn free_unlocked(&self, Route(entry): Route, address: Address) -> bool {
-        let Some(entry) = entry else { return false };
+    pub fn free_unlocked(&self, address: Address) -> Result<(), Route> {
+        let route = self.route(address);
         // SAFETY: the pool is borrowed.
-        unsafe { slab::free_unlocked(entry, self.caches.name(), address) }
+        let frees = |entry| unsafe { slab::free_unlocked(entry, self.caches.name(), address) };
+        if route.0.is_some_and(frees) { Ok(()) } else { Err(route) }
     }
 
     /// The size of a live block, if that takes no lock. Cannot panic.
@@ -57,7 +58,6 @@ impl Blocks {
     }
 
     /// The live block that starts at `address`, if a slab holds that.
-    #[inline]
     pub fn block_of_slab(&self, address: Address) -> Option<Result<Range, Cause>> {
         let entry = self.route(address).0?;
         // SAFETY: the pool is borrowed.
@@ -69,7 +69,6 @@ impl Blocks {
     }
 
     /// Frees the live block that starts at `address`.
-    #[inline]
     pub fn free(&self, route: Route, address: Address) -> Result<Freed> {
         let next = |state| if state == State::Tracked { State::Pending } else { State::Free };
         Ok(match self.change_in_slab(route, address, next).transpose()? {
@@ -121,7 +120,6 @@ impl Blocks {
         }
     }
 
-    #[inline]
     pub fn look_at_slab<T>(&self, address: Address, look: impl FnOnce(&Slab) -> T) -> Option<T> {
         self.caches.with_slab(self.route(address).0?, address, |slab| (look(slab), false))
     }

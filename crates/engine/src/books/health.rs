@@ -31,7 +31,6 @@ impl Health {
         }
     }
 
-    #[inline(always)]
     pub fn is_halted(&self) -> bool {
         self.is_halted.load(Relaxed)
     }
@@ -40,7 +39,6 @@ impl Health {
         self.is_halted.store(true, Relaxed);
     }
 
-    #[inline(always)]
     pub fn is_poisoned(&self) -> bool {
         self.is_poisoned.load(Relaxed)
     }
@@ -51,7 +49,6 @@ impl Health {
         self.is_poisoned.store(true, Relaxed);
     }
 
-    #[inline(always)]
     pub fn check_not_poisoned(&self) -> Result<()> {
         if self.is_poisoned() { Err(self.poison_error()) } else { Ok(()) }
     }
@@ -68,7 +65,6 @@ impl Health {
     }
 
     /// For a failure to give memory back inside an allocation, which is no place to return it.
-    #[inline]
     pub fn defer(&self, outcome: Result<()>) {
         outcome.unwrap_or_else(|error| self.note_loss(&error));
     }

@@ -73,7 +73,6 @@ impl Books {
 
     /// Makes an attempt, again with a larger heap whenever it finds the heap full. The attempt takes
     /// its own locks, so none is held while the metadata provider is called.
-    #[inline]
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T, Setback>) -> Result<T> {
         let mut full_at = None;
         loop {

@@ -53,7 +53,6 @@ pub struct Countdown {
 
 impl Countdown {
     /// If not, a change of slab is as safe as any sweep. Large classes change slab every few blocks.
-    #[inline]
     pub fn may_be_near_pick(self, bin: &Bin, rate: Rate) -> bool {
         // A bin that has left its slab has a cut mask's blocks on its clock.
         !bin.has_time() || !bin.has_slab() || self.generation != rate.generation

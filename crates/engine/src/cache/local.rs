@@ -1,6 +1,6 @@
 //! One thread's cache: for each class, a bin that is the thread's alone and a ring under a lock.
 
-use super::countdown::Countdown;
+use super::countdown::{Countdown, Rate};
 use super::ring::Ring;
 use super::{Bin, Scope};
 use crate::books::Books;
@@ -57,7 +57,7 @@ impl Cache {
                 Scope::Decay | Scope::Rings => policy::FULL_SLABS_PER_PERIOD,
                 Scope::Trim | Scope::Pressure => usize::MAX,
             });
-            ring.release_unused(extents, scope == Scope::Growth, scope == Scope::Decay);
+            ring.release_unused(extents, scope == Scope::Decay);
             if scope == Scope::Pressure {
                 ring.drop_fresh(extents);
             }
@@ -79,7 +79,6 @@ pub struct SlabRoom {
 }
 
 impl Shortfall {
-    #[inline]
     pub fn reserve(self, books: &Books) -> Result<SlabRoom, HeapFull> {
         let ring = (!self.has_ring).then(|| books.heap.reserve()).transpose()?;
         Ok(SlabRoom { ring, slab: books.heap.reserve()? })
@@ -94,12 +93,10 @@ impl<'a> Own<'a> {
     /// # Safety
     /// No other thread uses the bins for `'a`: the cache's slot is this thread's, or is vacant under
     /// the registry's lock, or no other thread is in the pool.
-    #[inline(always)]
     pub(super) unsafe fn new(cache: &'a Cache) -> Self {
         Self(cache, PhantomData)
     }
 
-    #[inline(always)]
     pub fn bin(self, class: Class) -> &'a Bin {
         &self.0.bins[class.index()]
     }
@@ -109,7 +106,7 @@ impl<'a> Own<'a> {
     pub fn refill(self, class: Class) -> Result<(), Shortfall> {
         let bin = self.bin(class);
         self.0.refilled.set(self.0.refilled.get() | 1 << class.index());
-        while bin.is_empty() && !bin.sweep_unless_spent() {
+        while bin.is_empty() && !bin.sweep() {
             let mut rings = self.0.rings.lock();
             let Some(ring) = &mut rings[class.index()] else {
                 return Err(Shortfall { slabs: 0, has_ring: false });
@@ -141,7 +138,7 @@ impl<'a> Own<'a> {
     pub fn adopt(self, room: SlabRoom, slab: Slab) {
         let (class, len) = (slab.class(), slab.blocks().len);
         let mut rings = self.0.rings.lock();
-        let new_ring = || room.ring.expect("a ring never goes away").write(Ring::new());
+        let new_ring = || room.ring.expect("a ring never goes away").write(Ring::default());
         let ring = rings[class.index()].get_or_insert_with(new_ring);
         let (slab, record) = ring.adopt(room.slab.write(Item::new(slab)), self.bin(class));
         // SAFETY: the slab is in a ring of this cache, which drops it only under this lock.
@@ -170,8 +167,21 @@ impl<'a> Own<'a> {
         }
     }
 
-    pub fn countdown(self, class: Class) -> Option<&'a Cell<Countdown>> {
-        self.0.countdowns.get().map(|all| &all[class.index()])
+    /// If not, the bin can be refilled as if nothing were sampled.
+    pub fn may_be_near_pick(self, class: Class, rate: Rate) -> bool {
+        self.countdown(class).is_none_or(|it| it.get().may_be_near_pick(self.bin(class), rate))
+    }
+
+    /// As [`Countdown::take`].
+    #[cold]
+    pub fn take_sampling(self, class: Class, rate: Rate) -> Option<(Address, Option<usize>)> {
+        let bin = self.bin(class);
+        let Some(cell) = self.countdown(class) else {
+            bin.clock_is_due();
+            return Some((bin.take()?, None));
+        };
+        let mut countdown = cell.get();
+        countdown.take(bin, class, rate).inspect(|_| cell.set(countdown))
     }
 
     /// With no lock held. If there is no memory for them, this thread's blocks go unsampled.
@@ -182,6 +192,10 @@ impl<'a> Own<'a> {
             // SAFETY: countdowns are numbers that start at zero.
             let _ = self.0.countdowns.set(unsafe { room.write_with(|all| all.write_bytes(0, 1)) });
         }
+    }
+
+    fn countdown(self, class: Class) -> Option<&'a Cell<Countdown>> {
+        self.0.countdowns.get().map(|all| &all[class.index()])
     }
 
     fn let_go_but_for(self, rings: &mut Rings, kept_classes: u64) {

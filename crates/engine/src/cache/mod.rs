@@ -27,11 +27,12 @@ use pool_error::thread::{self, FAST_SLOTS};
 use slots::Slots;
 
 const TABLE_STEP: usize = 16;
+type BinOffsets = [u16; BIN_TABLE_UP_TO / TABLE_STEP + 1];
 
 /// How far a collection goes. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Scope {
-    /// Every unused slab, but for those that a ring is sweeping or growing into.
+    /// Every unused slab, but for those that the bins are in.
     Growth,
     /// Those too if their thread has exited, and a few full slabs. But only part of a long ring.
     Decay,
@@ -48,11 +49,23 @@ pub enum Scope {
 pub struct Caches {
     slots: Slots,
     /// From a size, in steps, to its bin's offset. It is the pool's own, to hold its alignment.
-    bin_offsets: [u16; BIN_TABLE_UP_TO / TABLE_STEP + 1],
+    bin_offsets: BinOffsets,
     /// The least alignment of a block, less one.
     alignment_mask: usize,
     /// Written under the thread registry's lock. Its store releases the cache to walks of the list.
     newest: AtomicPtr<Cache>,
+}
+
+const fn bin_offsets(alignment_mask: usize) -> BinOffsets {
+    let (mut offsets, mut step): (BinOffsets, _) = ([0; _], 0);
+    // With no class, the pool has no slabs and any bin will do.
+    while step < offsets.len()
+        && let Some(class) = Class::aligned(step * TABLE_STEP, alignment_mask)
+    {
+        offsets[step] = (class.index() * size_of::<Bin>()) as u16;
+        step += 1;
+    }
+    offsets
 }
 
 /// Moves the branch that calls it off the straight path.
@@ -64,14 +77,12 @@ impl Caches {
     #[inline(always)]
     pub fn new(alignment: usize) -> Self {
         let alignment_mask = alignment - 1;
-        // With no class, the pool has no slabs and any bin will do.
-        let offset_for = |step| {
-            let class = Class::aligned(step * TABLE_STEP, alignment_mask);
-            class.map_or(0, |class| (class.index() * size_of::<Bin>()) as u16)
-        };
         Self {
             slots: Slots::new(),
-            bin_offsets: std::array::from_fn(offset_for),
+            bin_offsets: match alignment {
+                TABLE_STEP => const { bin_offsets(TABLE_STEP - 1) },
+                _ => bin_offsets(alignment_mask),
+            },
             alignment_mask,
             newest: AtomicPtr::new(std::ptr::null_mut()),
         }
@@ -83,7 +94,6 @@ impl Caches {
     }
 
     /// The class of a block that is aligned to `alignment`, a power of two, and as the pool's are.
-    #[inline(always)]
     pub fn class_of(&self, size: usize, alignment: usize) -> Option<Class> {
         Class::aligned(size, self.alignment_mask | (alignment - 1))
     }
@@ -153,7 +163,6 @@ impl Caches {
 
     /// Runs `work`, under its cache's lock, on the slab that holds `address`, if `entry` has one.
     /// `work` says whether it has made a block free.
-    #[inline]
     pub fn with_slab<T>(
         &self,
         entry: &Entry,

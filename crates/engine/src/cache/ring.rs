@@ -14,6 +14,7 @@ use pool_base::sync::fence;
 
 type At = Position<Slab>;
 
+#[derive(Default)]
 pub struct Ring {
     /// In the order of sweeping, next first.
     active: List<Slab>,
@@ -31,18 +32,6 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn new() -> Self {
-        Self {
-            active: List::new(),
-            full: List::new(),
-            current: None,
-            youngest: None,
-            bookmark: None,
-            changes_since_bookmark: 0,
-            resume_at: None,
-        }
-    }
-
     pub fn len(&self) -> usize {
         self.active.len() + self.full.len()
     }
@@ -64,13 +53,12 @@ impl Ring {
     }
 
     /// Points the bin at more blocks, found or fresh. Returns `false` if that takes a new slab.
-    #[inline]
     pub fn advance(&mut self, bin: &Bin) -> bool {
         if let Some(swept) = self.current.take().filter(|_| !bin.found_any()) {
             self.set_aside_if_full(swept);
         }
         if !bin.is_in_debt() && !self.active.is_empty() {
-            self.rewind_if_drained(bin);
+            self.rewind_if_drained();
             self.current = self.active.rotate();
             self.current.inspect(|&next| bin.aim(self.slab(next), self.active.len()));
         } else if let Some(youngest) = self.youngest {
@@ -129,16 +117,14 @@ impl Ring {
 
     /// Releases each slab that has no live block, bar the current one. If `is_incremental`, it stops
     /// at a long run of slabs in use, and goes on from there the next time.
-    pub fn release_unused(&mut self, extents: &Extents, keep_youngest: bool, is_incremental: bool) {
-        let kept =
-            [self.current, self.youngest.filter(|_| keep_youngest && self.current.is_some())];
+    pub fn release_unused(&mut self, extents: &Extents, is_incremental: bool) {
         let patience =
             (self.active.len() / policy::PERIODS_PER_RING).max(policy::SHORTEST_INCREMENT);
         let (mut upcoming, mut run) = (self.resume_at.take().or(self.active.front()), 0);
         for _ in 0..self.active.len() {
             let Some(at) = upcoming else { break };
             upcoming = self.after(at);
-            if !kept.contains(&Some(at)) && self.slab(at).is_unused() {
+            if Some(at) != self.current && self.slab(at).is_unused() {
                 let start = self.unlink(at).get_mut().start();
                 extents.release(start);
                 run = 0;
@@ -203,10 +189,10 @@ impl Ring {
         offered
     }
 
-    fn rewind_if_drained(&mut self, bin: &Bin) {
+    fn rewind_if_drained(&mut self) {
         match self.bookmark {
             Some(at) if self.changes_since_bookmark < policy::CHANGES_PER_BOOKMARK => {
-                if bin.is_well_off() && self.slab(at).has_drained() {
+                if self.slab(at).has_drained() {
                     // SAFETY: a position that the ring keeps is in that list.
                     unsafe { self.active.turn_to(at) };
                     self.changes_since_bookmark = 0;
@@ -254,13 +240,11 @@ impl Ring {
         Some(unsafe { at.next() }).filter(|&next| next != at)
     }
 
-    #[inline(always)]
     fn slab(&self, at: At) -> &Slab {
         // SAFETY: the slab is this ring's, which is borrowed.
         unsafe { at.get() }
     }
 
-    #[inline(always)]
     fn slab_mut(&mut self, at: At) -> &mut Slab {
         // SAFETY: the same, mutably.
         unsafe { at.get_mut() }

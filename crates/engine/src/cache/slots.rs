@@ -97,7 +97,6 @@ impl Slots {
     }
 }
 
-#[inline(always)]
 fn follow<T>(link: &AtomicPtr<Page<T>>) -> Option<&Page<T>> {
     // SAFETY: a link is null or a page, which lives as long as the pool.
     unsafe { link.load(Acquire).as_ref() }

@@ -16,16 +16,35 @@ pub struct Arena {
     pub accounts: Accounts,
 }
 
-pub struct Accounts {
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
     /// Backed bytes of every chunk, until the provider has them back.
-    held: usize,
-    peak_held: usize,
+    pub held: usize,
+    pub peak_held: usize,
     /// Bytes of every extent that is not a hole.
-    used: usize,
-    /// The usage past which it is time to collect unused slabs.
-    watermark: usize,
+    pub used: usize,
     /// Of all live blocks.
     headroom: usize,
+}
+
+impl Totals {
+    /// Backed bytes in holes.
+    pub fn spare(self) -> usize {
+        self.held.saturating_sub(self.used)
+    }
+
+    /// How much headroom growing blocks may still be given.
+    pub fn headroom_left(self) -> usize {
+        let budget = (self.used / policy::USAGE_PER_HEADROOM).max(policy::LEAST_HEADROOM_BUDGET);
+        budget.saturating_sub(self.headroom)
+    }
+}
+
+#[derive(Default)]
+pub struct Accounts {
+    totals: Totals,
+    /// The usage past which it is time to collect unused slabs.
+    watermark: usize,
     /// The least that has been spare in this period of decay: memory that nobody needed.
     idle: usize,
     /// A free that empties a chunk larger than this gives it back at once.
@@ -40,18 +59,8 @@ pub struct Accounts {
 impl Arena {
     #[inline(always)]
     pub fn new() -> Self {
-        let accounts = Accounts {
-            held: 0,
-            peak_held: 0,
-            used: 0,
-            watermark: policy::LEAST_GROWTH_PER_COLLECTION,
-            headroom: 0,
-            idle: 0,
-            keep_chunks_up_to: 0,
-            largest_given_back: 0,
-            recent_frees: [Address(0); _],
-            frees: 0,
-        };
+        let mut accounts = Accounts::default();
+        accounts.set_watermark(0);
         Self { extents: Ranges::new(), accounts }
     }
 
@@ -121,43 +130,30 @@ impl Arena {
 }
 
 impl Accounts {
-    pub fn held(&self) -> usize {
-        self.held
-    }
-
-    pub fn peak_held(&self) -> usize {
-        self.peak_held
-    }
-
-    pub fn used(&self) -> usize {
-        self.used
-    }
-
-    /// Backed bytes in holes.
-    pub fn spare(&self) -> usize {
-        self.held.saturating_sub(self.used)
+    pub fn totals(&self) -> Totals {
+        self.totals
     }
 
     pub fn hold(&mut self, bytes: usize) {
-        self.held += bytes;
-        self.peak_held = self.peak_held.max(self.held);
+        self.totals.held += bytes;
+        self.totals.peak_held = self.totals.peak_held.max(self.totals.held);
     }
 
     pub fn let_go(&mut self, bytes: usize) {
-        self.held -= bytes;
-        self.idle = self.idle.min(self.spare());
+        self.totals.held -= bytes;
+        self.idle = self.idle.min(self.totals.spare());
     }
 
     /// The bytes that were spare all the time since the last call.
     pub fn take_idle(&mut self) -> usize {
-        let spare = self.spare();
+        let spare = self.totals.spare();
         std::mem::replace(&mut self.idle, spare)
     }
 
     /// Whether using `len` more bytes passes the watermark, which then moves on.
     #[inline(always)]
     pub fn passes_watermark(&mut self, len: usize) -> bool {
-        let passes = self.used + len > self.watermark;
+        let passes = self.totals.used + len > self.watermark;
         if passes {
             self.set_watermark(len);
         }
@@ -165,14 +161,9 @@ impl Accounts {
     }
 
     pub fn set_watermark(&mut self, about_to_use: usize) {
-        let usage = self.used + about_to_use;
+        let usage = self.totals.used + about_to_use;
         let step = usage / policy::USAGE_PER_COLLECTION;
         self.watermark = usage + step.max(policy::LEAST_GROWTH_PER_COLLECTION);
-    }
-
-    pub fn headroom_left(&self) -> usize {
-        let budget = (self.used / policy::USAGE_PER_HEADROOM).max(policy::LEAST_HEADROOM_BUDGET);
-        budget.saturating_sub(self.headroom)
     }
 
     /// What `extent`, which holds `address`, is to a caller that takes it for a live block.
@@ -216,7 +207,6 @@ pub struct Edit<'a> {
 impl std::ops::Deref for Edit<'_> {
     type Target = Extent;
 
-    #[inline(always)]
     fn deref(&self) -> &Extent {
         &self.extent
     }
@@ -228,7 +218,6 @@ impl Edit<'_> {
         self.extent.spares(heap)
     }
 
-    #[inline(always)]
     pub fn chunk(&mut self) -> &mut Chunk {
         self.extent.region_data()
     }
@@ -238,8 +227,8 @@ impl Edit<'_> {
     pub fn carve(&mut self, spares: Spares, part: Range, usage: Usage) {
         self.extent.carve(spares, part, usage);
         match usage {
-            Usage::Withheld => return self.accounts.used += part.len,
-            Usage::Block { headroom, .. } => self.accounts.headroom += headroom,
+            Usage::Withheld => return self.accounts.totals.used += part.len,
+            Usage::Block { headroom, .. } => self.accounts.totals.headroom += headroom,
             Usage::Loan | Usage::Slab => {}
         }
         self.note_use(part.len);
@@ -247,12 +236,11 @@ impl Edit<'_> {
 
     /// Withholds all of a hole, which takes no bookkeeping.
     pub fn withhold(&mut self) {
-        self.accounts.used += self.range().len;
+        self.accounts.totals.used += self.range().len;
         self.extent.occupy(Usage::Withheld);
     }
 
     /// For a block, which has no headroom from now on.
-    #[inline]
     pub fn set_state(&mut self, state: State) {
         self.end_headroom();
         if state == State::Pending {
@@ -264,7 +252,7 @@ impl Edit<'_> {
     /// Makes the extent a hole. Returns its chunk's range if that is empty now.
     #[inline(always)]
     pub fn release(&mut self) -> Option<Range> {
-        self.accounts.used -= self.range().len;
+        self.accounts.totals.used -= self.range().len;
         self.end_headroom();
         self.extent.release();
         self.region().is_unused().then(|| self.range())
@@ -289,7 +277,7 @@ impl Edit<'_> {
     /// Releases all but the first `len` bytes.
     pub fn shrink(mut self, spares: Spares, len: usize) {
         self.extent.divide(spares, len);
-        self.accounts.used -= self.range().len;
+        self.accounts.totals.used -= self.range().len;
         self.extent.release();
     }
 
@@ -322,7 +310,7 @@ impl Edit<'_> {
     #[inline(always)]
     fn end_headroom(&mut self) {
         if let Some(Usage::Block { headroom, .. }) = self.usage() {
-            self.accounts.headroom -= headroom;
+            self.accounts.totals.headroom -= headroom;
         }
     }
 
@@ -331,7 +319,7 @@ impl Edit<'_> {
     fn note_use(&mut self, gained: usize) {
         let range = self.range();
         self.chunk().touch(range);
-        self.accounts.used += gained;
-        self.accounts.idle = self.accounts.idle.min(self.accounts.spare());
+        self.accounts.totals.used += gained;
+        self.accounts.idle = self.accounts.idle.min(self.accounts.totals.spare());
     }
 }

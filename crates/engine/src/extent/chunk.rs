@@ -85,17 +85,14 @@ impl Chunk {
     }
 
     /// How many bytes at the start of `part` may hold old contents.
-    #[inline(always)]
     pub fn dirty_bytes(&self, part: Range) -> usize {
         self.touched.saturating_sub(self.offset_of(part.start)).min(part.len)
     }
 
-    #[inline(always)]
     pub fn touch(&mut self, part: Range) {
         self.touched = self.touched.max(self.offset_of(part.end()));
     }
 
-    #[inline(always)]
     pub fn is_backed(&self, part: Range) -> bool {
         self.absent_bytes == 0 || self.first_absent_run(part).is_none()
     }
@@ -126,7 +123,6 @@ impl Chunk {
         self.absent_bytes = if absent { before + run.len } else { before - run.len };
     }
 
-    #[inline(always)]
     fn offset_of(&self, address: Address) -> usize {
         address - self.range.start
     }

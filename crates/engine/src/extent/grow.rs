@@ -72,7 +72,7 @@ impl Extents {
     }
 
     fn chunk_wish(&self, arena: &Arena, room: usize) -> usize {
-        let usual = self.usual_chunk_size(arena.accounts.held());
+        let usual = self.usual_chunk_size(arena.accounts.totals().held);
         let is_first = self.chunk_size.or(self.provider.traits.reservation).is_none()
             && arena.extents().last().is_none()
             && room <= FIRST_CHUNK;
@@ -98,7 +98,7 @@ impl Extents {
     /// Under RLIMIT_AS, chunks can take every address, and small blocks in them will need states.
     /// So each chunk brings its share of bookkeeping, if that leaves `room` for the request.
     fn set_bookkeeping_aside(&self, room: usize) {
-        let held = self.held();
+        let held = self.totals().held;
         let usual = self.usual_chunk_size(held);
         let share = (usual / policy::HELD_PER_BOOKKEEPING).next_power_of_two();
         let len = share.min(policy::LONGEST_SEGMENT_AHEAD);

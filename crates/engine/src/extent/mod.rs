@@ -14,9 +14,8 @@ mod transfer;
 mod usage;
 
 pub use inspect::Part;
-pub use place::{Block, Miss, Request};
+pub use place::{Miss, Request};
 pub use remap::Need;
-pub use resize::Fit;
 pub use usage::{Found, State, Usage};
 
 use crate::books::Books;
@@ -36,7 +35,7 @@ type Locked<'a> = Guard<'a, Arena>;
 /// No lock is held across a call to the provider, but for those that its trait allows.
 pub struct Extents {
     pub provider: Share,
-    chunk_size: Option<usize>,
+    pub chunk_size: Option<usize>,
     /// `usize::MAX` for none.
     limit: AtomicUsize,
     pub books: Books,
@@ -57,11 +56,6 @@ impl Extents {
         }
     }
 
-    pub fn chunk_size(&self) -> Option<usize> {
-        self.chunk_size
-    }
-
-    #[inline]
     pub fn limit(&self) -> usize {
         self.limit.load(Relaxed)
     }
@@ -71,20 +65,17 @@ impl Extents {
     }
 
     /// All that the pool can have.
-    #[inline]
     pub fn budget(&self) -> usize {
         self.limit().min(self.provider.traits.capacity.unwrap_or(usize::MAX))
     }
 
     /// The shortest extent that holds `size` bytes.
-    #[inline]
     pub fn exact_size(&self, size: usize) -> usize {
         let mask = self.provider.traits.min_alignment - 1;
         (size.max(1) + mask) & !mask
     }
 
     /// The extent that a block of `size` bytes gets, unless memory is short.
-    #[inline]
     pub fn good_size(&self, size: usize) -> usize {
         if size > MAX_SIZE {
             size
@@ -98,12 +89,11 @@ impl Extents {
     }
 
     /// Whether `size` could be had if every block were freed.
-    #[inline]
     pub fn is_conceivable(&self, size: usize) -> bool {
-        size <= self.provider.largest_allocation() && (size <= self.limit() || size <= self.held())
+        size <= self.provider.largest_allocation()
+            && (size <= self.limit() || size <= self.totals().held)
     }
 
-    #[inline]
     pub fn check_conceivable(&self, size: usize) -> Result<()> {
         if self.is_conceivable(size) {
             return Ok(());
@@ -112,7 +102,6 @@ impl Extents {
         Err(Cause::LimitExceeded { needed: size, limit: self.limit() }.into())
     }
 
-    #[inline]
     pub fn check_not_halted(&self) -> Result<()> {
         if !self.books.health.is_halted() {
             return Ok(());
@@ -136,7 +125,6 @@ impl Extents {
 
     /// Frees the live block that starts at `address`. One that is tracked only becomes pending, and
     /// is returned. A failure to give memory back comes after the block has gone.
-    #[inline]
     pub fn free(&self, address: Address) -> Result<Option<Found>> {
         let mut arena = self.arena.lock();
         let (mut extent, found) = arena.edit_block(address)?;

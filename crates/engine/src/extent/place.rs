@@ -6,6 +6,7 @@ use crate::books::Setback;
 use pool_base::records::{LINE, Search};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
+use pool_provider::Grant;
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -20,12 +21,6 @@ pub struct Request {
     pub usage: Usage,
 }
 
-pub struct Block {
-    pub range: Range,
-    /// How many bytes at its start may hold old contents.
-    pub dirty: usize,
-}
-
 /// Why the holes that the pool has will not do.
 pub enum Miss {
     /// Usage has grown enough that the caller should collect unused slabs first.
@@ -34,7 +29,6 @@ pub enum Miss {
 }
 
 impl Request {
-    #[inline(always)]
     pub fn new(len: usize, alignment: usize, usage: Usage) -> Self {
         Self { len, alignment, room: len, stretch: 1, search: Search::Quick, usage }
     }
@@ -72,7 +66,7 @@ impl Request {
 
     /// `place` is a backed part of `hole`.
     #[inline(always)]
-    fn carve(&self, mut hole: Edit<'_>, spares: Spares, mut place: Range) -> Block {
+    fn carve(&self, mut hole: Edit<'_>, spares: Spares, mut place: Range) -> Grant {
         if self.stretch > 1 {
             let times = ((hole.range().end() - place.start) / place.len).min(self.stretch);
             let longer = Range { len: times * place.len, ..place };
@@ -80,7 +74,7 @@ impl Request {
         }
         let dirty = hole.chunk().dirty_bytes(place);
         hole.carve(spares, place, self.usage);
-        Block { range: place, dirty }
+        Grant { range: place, dirty }
     }
 
     fn without_headroom(&mut self) {
@@ -94,7 +88,7 @@ impl Request {
 impl Extents {
     /// An extent from the memory that the pool has backed already.
     #[inline(always)]
-    pub fn take(&self, request: &Request) -> Result<Block, Miss> {
+    pub fn take(&self, request: &Request) -> Result<Grant, Miss> {
         let mut arena = self.arena.lock();
         if arena.accounts.passes_watermark(request.len) {
             return Err(Miss::Watermark);
@@ -107,7 +101,7 @@ impl Extents {
 
     /// An extent, with as much more memory from the provider as that takes.
     #[cold]
-    pub fn allocate(&self, request: &Request) -> Result<Block> {
+    pub fn allocate(&self, request: &Request) -> Result<Grant> {
         let (mut request, mut may_join) = (*request, self.provider.traits.joins);
         let mut refusal = Ok(());
         self.books.retry(|| {
@@ -217,7 +211,8 @@ impl Extents {
     /// How much more the pool may hold, if that is at least `needed`.
     pub(super) fn allowance(&self, arena: &Arena, needed: usize) -> Result<usize, Cause> {
         let limit = self.limit();
-        let allowance = limit.saturating_sub(arena.accounts.held() + self.transfers.promised());
+        let allowance =
+            limit.saturating_sub(arena.accounts.totals().held + self.transfers.promised());
         if needed <= allowance {
             Ok(allowance)
         } else {

@@ -58,7 +58,8 @@ impl Extents {
         empty: Option<Range>,
     ) -> Result<()> {
         let accounts = &mut arena.accounts;
-        let most = || self.usual_chunk_size(accounts.held()).max(accounts.keep_chunks_up_to);
+        let held = accounts.totals().held;
+        let most = || self.usual_chunk_size(held).max(accounts.keep_chunks_up_to);
         let Some(chunk) = empty.filter(|chunk| chunk.len > most()) else { return Ok(()) };
         if !self.provider.traits.chunk_per_block {
             accounts.largest_given_back = accounts.largest_given_back.max(chunk.len);

@@ -6,30 +6,22 @@ use pool_base::records::{HeapFull, Side};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
 
-/// Each has the block as it was.
-pub enum Fit {
-    Already(Found),
-    Grown(Found),
-    /// The hole after it is missing, short or not backed.
-    TooShort(Found),
-}
-
 impl Extents {
     /// Makes the live block that starts at `address` hold `size` bytes, if that takes no more memory.
-    /// If it has to grow, it grows to `len`.
+    /// If it has to grow, it grows to `len`. Returns the block as it was, and whether it holds that now.
     #[inline(always)]
-    pub fn fit(&self, address: Address, size: usize, len: usize) -> Result<Fit, Cause> {
+    pub fn fit(&self, address: Address, size: usize, len: usize) -> Result<(Found, bool), Cause> {
         let mut arena = self.arena.lock();
         let (mut extent, found) = arena.edit_block(address)?;
         if size <= found.range.len {
-            return Ok(Fit::Already(found));
+            return Ok((found, true));
         }
         let more = Range { start: found.range.end(), len: len - found.range.len };
-        if !has_room_after(&extent, more.len) || !extent.chunk().is_backed(more) {
-            return Ok(Fit::TooShort(found));
+        let can_grow = has_room_after(&extent, more.len) && extent.chunk().is_backed(more);
+        if can_grow {
+            extent.extend(more.len);
         }
-        extent.extend(more.len);
-        Ok(Fit::Grown(found))
+        Ok((found, can_grow))
     }
 
     /// Grows a live block to `len` in place, with more memory if need be. Returns whether it did.
@@ -59,7 +51,7 @@ impl Extents {
 
     /// Cuts a live block down to `len`. One that cannot be made smaller stays as it is.
     pub fn shrink(&self, block: Range, len: usize) {
-        if len >= block.len || self.provider.traits.chunk_per_block {
+        if self.provider.traits.chunk_per_block {
             return;
         }
         let _ = self.books.retry(|| {
@@ -129,11 +121,6 @@ impl Extents {
         let before = hole.neighbour(Side::Before)?;
         let is_worth_it = request.backed_place_in(&hole).is_none();
         (is_worth_it && before.usage() == Some(Usage::PENDING)).then(|| before.range())
-    }
-
-    /// How much headroom growing blocks may still be given.
-    pub fn headroom_left(&self) -> usize {
-        self.arena.lock().accounts.headroom_left()
     }
 }
 

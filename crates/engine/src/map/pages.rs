@@ -14,6 +14,7 @@ use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
 use pool_base::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 use pool_base::sys::memory;
 use pool_base::{Address, Range};
+use std::ptr::NonNull;
 
 /// A version's low byte is the block size's power of two, where a rotate finds it for nothing. The
 /// size itself comes next, and then the count of changes.
@@ -57,6 +58,14 @@ pub struct Hit<'a> {
     pub size: usize,
 }
 
+/// # Safety
+/// `index` is within the lines of states at `states`, whose pool is alive. The slab need not be.
+#[inline(always)]
+pub unsafe fn state_at<'a>(states: Address, index: usize) -> &'a AtomicU8 {
+    // SAFETY: a pool's state lines stay mapped, and are only ever state lines.
+    unsafe { NonNull::new_unchecked(states.pointer::<AtomicU8>()).add(index).as_ref() }
+}
+
 /// The entry for an address in the direct table, whichever slab has it.
 #[inline(always)]
 pub fn direct(address: Address) -> &'static Entry {
@@ -98,7 +107,6 @@ impl Entry {
     }
 
     /// A cache of `pool` that has had this entry, and may still.
-    #[inline]
     pub fn cache(&self, pool: Address) -> Option<Address> {
         let version = self.version.load(Acquire);
         let (owner, cache) = (self.pool.load(Acquire), self.cache.load(Acquire));
@@ -107,7 +115,6 @@ impl Entry {
     }
 
     /// The slab's record, if `cache` has the entry. That stays so while its lock is held.
-    #[inline]
     pub fn slab_of(&self, cache: Address) -> Option<Address> {
         (self.cache.load(Relaxed) == cache.0).then(|| Address(self.slab.load(Relaxed)))
     }
@@ -176,12 +183,7 @@ impl View<'_> {
             return None;
         }
         // SAFETY: the version held, so these were the states of a slab of the pool, with this count.
-        // Such lines stay mapped, and hold nothing but states, while the pool lives.
-        let state = unsafe {
-            let state = states.pointer::<AtomicU8>().add(index);
-            std::hint::assert_unchecked(!state.is_null());
-            &*state
-        };
+        let state = unsafe { state_at(states, index) };
         Some(Hit { state, size: (version as u32 >> SIZE_SHIFT) as usize })
     }
 }

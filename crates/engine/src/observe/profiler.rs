@@ -45,6 +45,7 @@ pub struct Profiler {
     profile: Lock<Profile>,
 }
 
+#[derive(Default)]
 struct Profile {
     /// The interval that was asked for, or 0 if the pool has never been profiled.
     interval: usize,
@@ -78,16 +79,8 @@ impl Profiler {
     #[inline(always)]
     pub fn new() -> Self {
         let [interval, generation, bytes_to_go] = [0; 3].map(AtomicUsize::new);
-        let profile = Profile {
-            interval: 0,
-            adapts: false,
-            credit: 0,
-            credited_at_ms: 0,
-            extents: Picker::default(),
-            samples: Map::new(),
-            tallies: Map::new(),
-        };
-        Self { interval, generation, bytes_to_go, profile: Lock::new(Rank::Profile, profile) }
+        let profile = Lock::new(Rank::Profile, Profile::default());
+        Self { interval, generation, bytes_to_go, profile }
     }
 
     /// `None` lets the interval follow the program's pace.
@@ -127,7 +120,6 @@ impl Profiler {
     }
 
     /// For a new block that no bin has counted.
-    #[inline]
     pub fn count(&self, blocks: &Blocks, block: Address, size: usize) {
         let (Some(Rate { interval, .. }), size) = (self.rate(), size.max(1)) else { return };
         if size >= interval {
@@ -156,10 +148,8 @@ impl Profiler {
             profile.credit -= 1;
             if profile.adapts && profile.earn_credit() <= -SAMPLES_PER_DOUBLING {
                 profile.credit = 0;
-                self.set_interval(
-                    &mut profile,
-                    (2 * self.interval.load(Relaxed)).min(MAX_INTERVAL),
-                );
+                let doubled = 2 * self.interval.load(Relaxed);
+                self.set_interval(&mut profile, doubled.min(MAX_INTERVAL));
             }
             Ok(())
         });

@@ -38,6 +38,7 @@ impl Room {
     }
 }
 
+#[derive(Default)]
 pub struct Records {
     by_address: Map<Address, Record>,
     /// Oldest first, in each queue.
@@ -46,28 +47,12 @@ pub struct Records {
     last_serial: u64,
     quarantined_bytes: usize,
     /// Of all the live blocks.
-    slack: usize,
+    pub slack: usize,
     /// The first that no call has returned yet.
     pub unreported: Option<Finding>,
 }
 
 impl Records {
-    pub const fn new() -> Self {
-        Self {
-            by_address: Map::new(),
-            queues: Map::new(),
-            lens: [0; 3],
-            last_serial: 0,
-            quarantined_bytes: 0,
-            slack: 0,
-            unreported: None,
-        }
-    }
-
-    pub fn slack(&self) -> usize {
-        self.slack
-    }
-
     /// The last block, live or not, that starts at or before `address`.
     pub fn at_most(&self, address: Address) -> Option<&Guarded> {
         self.by_address.at_most(address).map(|(_, record)| &record.block)
@@ -84,22 +69,20 @@ impl Records {
     }
 
     pub fn add(&mut self, Room(node, in_queue): Room, block: Guarded) {
-        self.forget(block.block.start);
+        let start = block.block.start;
+        self.forget(start);
         self.slack += block.slack();
-        self.by_address.insert(
-            node,
-            block.block.start,
-            Record { block, fate: Fate::Live(in_queue) },
-        );
+        self.by_address.insert(node, start, Record { block, fate: Fate::Live(in_queue) });
     }
 
-    /// Gives a live block another size, in an extent of `extent_len`.
-    pub fn resize(&mut self, start: Address, size: usize, extent_len: usize) {
+    /// Gives a live block another size, in an extent of `extent_len`, if it is watched.
+    pub fn resize(&mut self, start: Address, size: usize, extent_len: usize) -> Option<()> {
+        self.slack -= self.live_at(start)?.slack();
+        self.slack += extent_len - size;
         let block = self.close(start);
-        let before = block.slack();
         (block.block.len, block.extent_len) = (size, extent_len);
         block.open(true);
-        self.slack = self.slack - before + (extent_len - size);
+        Some(())
     }
 
     /// Ends a live block. With `room`, its extent is pending and goes into a quarantine of that many

@@ -24,7 +24,6 @@ pub struct Watcher {
 
 impl Watcher {
     /// `None` if nothing wants the pool watched.
-    #[inline]
     pub fn new(pool: Address, traits: &Traits, is_debug: bool) -> Option<Self> {
         let checker = Checker::present().filter(|_| traits.host_accessible || traits.migrates);
         let detector = match checker {
@@ -36,7 +35,7 @@ impl Watcher {
         if checker == Some(Checker::Memcheck) {
             ask_valgrind(Request::CreatePool, [pool.0, 0, 0]);
         }
-        let records = Lock::new(Rank::Watcher, Records::new());
+        let records = Lock::new(Rank::Watcher, Records::default());
         (is_debug || checker.is_some()).then_some(Self { is_debug, detector, pool, records })
     }
 
@@ -99,12 +98,7 @@ impl Watcher {
 
     /// Notes that a live block has another size. Returns whether it is watched.
     pub fn resize(&self, start: Address, size: usize, extent_len: usize) -> bool {
-        let mut records = self.records.lock();
-        records
-            .live_at(start)
-            .is_some()
-            .then(|| records.resize(start, size.max(1), extent_len))
-            .is_some()
+        self.records.lock().resize(start, size.max(1), extent_len).is_some()
     }
 
     /// How much of a live block its owner may use.
@@ -114,7 +108,7 @@ impl Watcher {
 
     /// What the live blocks' extents have beyond that, in all.
     pub fn slack(&self) -> usize {
-        self.records.lock().slack()
+        self.records.lock().slack
     }
 
     pub fn has_seen(&self, start: Address) -> bool {

@@ -2,11 +2,12 @@
 
 use super::Pool;
 use crate::cache::{Bin, Scope};
-use crate::extent::{Block, Miss, Request, Usage};
+use crate::extent::{Miss, Request, Usage};
 use crate::slab::{self, Class};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
-use pool_provider::{MAX_SIZE, StreamId};
+use pool_provider::{Grant, MAX_SIZE, StreamId};
+use std::mem::take;
 
 /// An extent that a caller has asked for, before its size is rounded.
 #[derive(Clone, Copy)]
@@ -18,14 +19,13 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    #[inline(always)]
     pub fn as_request(&self, len: usize) -> Request {
         Request::new(len, self.alignment, if self.is_loan { Usage::Loan } else { Usage::LIVE })
     }
 
     /// A block of a slab that serves in place of the extent.
-    pub fn served_by(&self, start: Address) -> Block {
-        Block { range: Range { start, len: self.size }, dirty: self.size }
+    pub fn served_by(&self, start: Address) -> Grant {
+        Grant { range: Range { start, len: self.size }, dirty: self.size }
     }
 }
 
@@ -85,7 +85,7 @@ impl Pool {
             let cause = "the CPU cannot touch this memory and its provider has no fill callback";
             return Err(Cause::NotSupported(cause).into());
         }
-        let Block { range: Range { start, .. }, dirty } = self.allocate_block(size, 1)?;
+        let Grant { range: Range { start, .. }, dirty } = self.allocate_block(size, 1)?;
         if let len @ 1.. = size.min(dirty) {
             // SAFETY: the start of a block that nobody else has seen.
             unsafe { self.provider().fill(Range { start, len }, 0) }
@@ -102,10 +102,9 @@ impl Pool {
         mut done: usize,
     ) -> Result<()> {
         while done < blocks.len() {
-            let give_up = |blocks: &mut [Address]| {
-                blocks.iter_mut().for_each(|block| self.discard(std::mem::take(block)));
-            };
-            blocks[done] = self.allocate(size, 1).inspect_err(|_| give_up(&mut blocks[..done]))?;
+            let (before, rest) = blocks.split_at_mut(done);
+            let give_up = |_: &_| before.iter_mut().for_each(|block| self.discard(take(block)));
+            rest[0] = self.allocate(size, 1).inspect_err(give_up)?;
             done += 1 + self.allocate_run(size, &mut blocks[done + 1..]);
         }
         Ok(())
@@ -117,7 +116,6 @@ impl Pool {
     }
 
     /// A block that could be in a slab has its class's size as an extent too.
-    #[inline]
     pub(super) fn good_size(&self, size: usize) -> usize {
         self.slab_class(size, 1).map_or_else(|| self.blocks.extents.good_size(size), Class::size)
     }
@@ -136,7 +134,7 @@ impl Pool {
     }
 
     #[inline(always)]
-    fn allocate_block(&self, size: usize, alignment: usize) -> Result<Block> {
+    fn allocate_block(&self, size: usize, alignment: usize) -> Result<Grant> {
         self.check_running()?;
         let wanted = self.want(size, alignment);
         match self.allocate_from_slab(size, alignment) {
@@ -147,7 +145,7 @@ impl Pool {
 
     /// An extent for the program, which the watcher and the profiler hear of.
     #[inline(never)]
-    pub(super) fn allocate_extent(&self, wanted: &Wanted) -> Result<Block> {
+    pub(super) fn allocate_extent(&self, wanted: &Wanted) -> Result<Grant> {
         if wanted.size > MAX_SIZE {
             return Err(Cause::ImpossibleSize.into());
         }
@@ -159,12 +157,12 @@ impl Pool {
     }
 
     #[inline(always)]
-    pub(super) fn place_by_any_means(&self, wanted: &Wanted) -> Result<Block> {
+    pub(super) fn place_by_any_means(&self, wanted: &Wanted) -> Result<Grant> {
         self.place_good_size(wanted).or_else(|error| self.place_under_pressure(wanted, error))
     }
 
     #[inline(always)]
-    pub(super) fn place_good_size(&self, wanted: &Wanted) -> Result<Block> {
+    pub(super) fn place_good_size(&self, wanted: &Wanted) -> Result<Grant> {
         self.blocks.extents.check_conceivable(wanted.size)?;
         let len = match wanted.stream {
             None => self.good_size(wanted.size),
@@ -177,7 +175,7 @@ impl Pool {
     /// Every extent comes from here, a slab's too: from a hole, from what the layers above the
     /// extents can give back, or from the provider. The stream `asking` keeps what it has freed.
     #[inline(never)]
-    pub(super) fn place(&self, request: &Request, asking: Option<StreamId>) -> Result<Block> {
+    pub(super) fn place(&self, request: &Request, asking: Option<StreamId>) -> Result<Grant> {
         let extents = &self.blocks.extents;
         loop {
             // The provider may have died in a call since the last check.

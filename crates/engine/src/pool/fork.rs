@@ -84,8 +84,7 @@ pub extern "C" fn in_child() {
 /// Counts only the loans that a pool or a provider is seen to have. This is the only thread.
 fn recount_loans(map: &ChunkMap) {
     let count = |range: Range, holder: Option<Address>| {
-        let outward =
-            || map.outward_from(range.start).map(|(chunk, owner)| (chunk, Pool::of(owner)));
+        let outward = || Pool::outward(map, range.start);
         let is_holder = |pool: &Pool| Some(pool.identity().handle) == holder;
         let has_lent = |pool: &&Pool| {
             let found = || pool.blocks.extents.find(range.start);

@@ -19,16 +19,6 @@ pub unsafe fn free_fast(pool: *const Pool, address: Address) -> bool {
     unsafe { slab::free_unlocked(pages::direct(address), Address(pool.addr()), address) }
 }
 
-/// Frees the first of `blocks` that [`free_fast`] would. Returns how many. Cannot panic.
-///
-/// # Safety
-/// As for [`free_fast`].
-#[inline(always)]
-pub unsafe fn free_run(pool: *const Pool, blocks: &[Address]) -> usize {
-    // SAFETY: the caller's promise.
-    unsafe { slab::free_run(Address(pool.addr()), blocks) }
-}
-
 impl Pool {
     /// Frees any block, or says what is wrong with the address.
     pub fn free(&self, address: Address) -> Result<()> {
@@ -38,12 +28,10 @@ impl Pool {
     /// The first half of that, which cannot panic. If it takes a lock, this says where to go on.
     #[inline(always)]
     pub fn free_unlocked(&self, address: Address) -> Result<(), Route> {
-        let route = self.blocks.route(address);
-        if self.blocks.free_unlocked(route, address) { Ok(()) } else { Err(route) }
+        self.blocks.free_unlocked(address)
     }
 
     /// The second half.
-    #[inline]
     pub fn free_by(&self, route: Route, address: Address) -> Result<()> {
         self.check_usable()?;
         match self.blocks.free(route, address).map_err(|error| self.explain(address, error))? {
@@ -126,18 +114,14 @@ impl Pool {
     #[cold]
     #[inline(never)]
     pub(super) fn explain(&self, address: Address, error: Error) -> Error {
-        match error.cause().map(|cause| self.recall(address, cause)) {
-            Some(
-                cause @ (Cause::ForeignPointer
-                | Cause::InteriorPointer { .. }
-                | Cause::DoubleFree(_)),
-            ) => {
-                let map = chunks::lock();
-                let innermost = map.outward_from(address).next().map(|(_, owner)| owner.identity());
-                let other = innermost.filter(|owner| owner.handle != self.identity().handle);
-                other.map_or_else(|| cause.into(), Error::wrong_pool)
-            }
-            _ => error,
-        }
+        use Cause::{DoubleFree, ForeignPointer, InteriorPointer};
+        let cause = error.cause().map(|cause| self.recall(address, cause));
+        let Some(cause @ (ForeignPointer | InteriorPointer { .. } | DoubleFree(_))) = cause else {
+            return error;
+        };
+        let map = chunks::lock();
+        let innermost = map.outward_from(address).next().map(|(_, owner)| owner.identity());
+        let other = innermost.filter(|owner| owner.handle != self.identity().handle);
+        other.map_or_else(|| cause.into(), Error::wrong_pool)
     }
 }

@@ -2,7 +2,6 @@
 
 use super::Pool;
 use super::allocate::Wanted;
-use crate::extent::Block;
 use crate::map::chunks;
 use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
 use pool_base::sys::{side_stack, tls};
@@ -79,7 +78,7 @@ impl Pool {
             Wanted { size: bid.least, alignment: bid.alignment, is_loan: true, stream: None };
         let place = |len| self.place(&wanted.as_request(len), None);
         let wished = (bid.wish > bid.least).then(|| place(bid.wish).ok()).flatten();
-        let (Block { range, dirty }, len) = match wished {
+        let (Grant { range, dirty }, len) = match wished {
             Some(block) => (block, bid.wish),
             None if bid.is_final => (self.place_by_any_means(&wanted)?, bid.least),
             None => (place(bid.least)?, bid.least),

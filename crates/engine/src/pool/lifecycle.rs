@@ -1,6 +1,5 @@
 //! Creating, resetting and destroying a pool.
 
-use super::pressure::Pressure;
 use super::{Pool, PressureCallback};
 use crate::block::Blocks;
 use crate::books::{Books, Health};
@@ -12,7 +11,7 @@ use crate::policy::DECAY_PERIOD_MS;
 use crate::stream::Streams;
 use pool_base::Address;
 use pool_base::records::Heap;
-use pool_base::sync::{AtomicPtr, AtomicU64, AtomicUsize};
+use pool_base::sync::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use pool_base::sys::{checkers, clock, cpu};
 use pool_error::{Cause, Identity, Result};
 use pool_provider::registry::Share;
@@ -101,7 +100,8 @@ impl Pool {
             profiler: Profiler::new(),
             watcher,
             streams: Streams::new(),
-            pressure: Pressure::new(options.on_pressure),
+            on_pressure: options.on_pressure,
+            is_stealing: AtomicBool::new(false),
             loans: AtomicUsize::new(0),
             picture_path: AtomicPtr::new(picture_path.unwrap_or_default()),
             user: options.user,

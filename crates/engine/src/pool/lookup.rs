@@ -7,11 +7,6 @@ use pool_error::{Cause, Code, Error, History, Identity, Result};
 use pool_provider::registry::Share;
 use pool_provider::{Backing, Purpose};
 
-/// The chunks that hold `address`, innermost first, and their pools.
-fn outward(map: &ChunkMap, address: Address) -> impl Iterator<Item = (Range, &Pool)> {
-    map.outward_from(address).map(|(chunk, owner)| (chunk, Pool::of(owner)))
-}
-
 /// The innermost pool that holds `address`, if a live block of it starts there. `holder` is told
 /// which pool it is, if the address is bad.
 ///
@@ -19,7 +14,7 @@ fn outward(map: &ChunkMap, address: Address) -> impl Iterator<Item = (Range, &Po
 /// A pool that has a live block there is not destroyed during `'a`.
 pub unsafe fn owner_of<'a>(address: Address, holder: &mut Option<Identity>) -> Result<&'a Pool> {
     let map = chunks::lock();
-    let (_, pool) = outward(&map, address).next().ok_or(Cause::ForeignPointer)?;
+    let (_, pool) = Pool::outward(&map, address).next().ok_or(Cause::ForeignPointer)?;
     if pool.usable_size_fast(address).is_none() {
         let find = || pool.blocks.find(address).and_then(|found| found.starting_at(address));
         let found =
@@ -33,7 +28,7 @@ pub unsafe fn owner_of<'a>(address: Address, holder: &mut Option<Identity>) -> R
 /// The innermost live block that holds `address`, its chunk, and how many chunks lie within that.
 fn live_block(map: &ChunkMap, address: Address) -> Result<(&Pool, Range, Range, usize)> {
     let mut innermost_cause = None;
-    for (within, (chunk, pool)) in outward(map, address).enumerate() {
+    for (within, (chunk, pool)) in Pool::outward(map, address).enumerate() {
         pool.check_usable()?;
         match pool.blocks.find(address) {
             Ok(found) if found.is_loan => break,
@@ -63,7 +58,7 @@ pub fn block_info(address: Address) -> Result<BlockInfo> {
 pub fn history_behind(error: &Error, pool: Option<&Pool>, address: Option<Address>) -> History {
     let of_pointer = |address| match pool.filter(|_| !error.is_wrong_pool()) {
         Some(pool) => pool.history_of(address),
-        None => outward(&chunks::lock(), address).next()?.1.history_of(address),
+        None => Pool::outward(&chunks::lock(), address).next()?.1.history_of(address),
     };
     match (error.finding(), error.code()) {
         (Some(finding), _) => Some(finding.history),
@@ -74,7 +69,7 @@ pub fn history_behind(error: &Error, pool: Option<&Pool>, address: Option<Addres
 }
 
 pub fn provider_at(address: Address) -> Option<Share> {
-    outward(&chunks::lock(), address).next().map(|(_, pool)| pool.provider().clone())
+    Pool::outward(&chunks::lock(), address).next().map(|(_, pool)| pool.provider().clone())
 }
 
 pub struct BackedBlock {
@@ -88,7 +83,7 @@ pub struct BackedBlock {
 pub fn backing(address: Address, purpose: Purpose) -> Result<BackedBlock> {
     let map = chunks::lock();
     let (pool, block, _, within) = live_block(&map, address)?;
-    let mut pools = outward(&map, address).skip(within);
+    let mut pools = Pool::outward(&map, address).skip(within);
     let backing = pools.find_map(|(_, pool)| pool.provider().source().backing(address, purpose));
     let provider = pool.provider();
     let is_host_accessible =

@@ -18,7 +18,7 @@ mod survey;
 mod trim;
 mod watched;
 
-pub use free::{free_fast, free_run};
+pub use free::free_fast;
 pub use halt::{contain_panic, halt_doomed_pools};
 pub use lender::Lender;
 pub use lifecycle::Options;
@@ -33,7 +33,7 @@ use crate::observe::{Profiler, Watcher};
 use crate::stream::Streams;
 use pool_base::records::Owned;
 use pool_base::sync::Ordering::Relaxed;
-use pool_base::sync::{AtomicPtr, AtomicU64, AtomicUsize};
+use pool_base::sync::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use pool_base::sys::lock::RawLock;
 use pool_base::{Address, Range};
 use pool_error::{Identity, Result};
@@ -50,7 +50,9 @@ pub struct Pool {
     profiler: Profiler,
     watcher: Option<Owned<Watcher>>,
     streams: Streams,
-    pressure: pressure::Pressure,
+    on_pressure: Option<PressureCallback>,
+    /// Whether the pool is so full that its last resort was a block of some other ring.
+    is_stealing: AtomicBool,
     /// Extents that are chunks of other pools, through a [`Lender`]. Rises under the chunk map's lock.
     loans: AtomicUsize,
     /// A C string in the pool's heap, or null once a failure has taken it.
@@ -62,12 +64,10 @@ pub struct Pool {
 const _: () = assert!(std::mem::offset_of!(Pool, blocks.caches) == 0);
 
 impl Pool {
-    #[inline(always)]
     pub fn identity(&self) -> &Identity {
         &self.health().identity
     }
 
-    #[inline(always)]
     pub fn provider(&self) -> &Share {
         &self.blocks.extents.provider
     }
@@ -96,7 +96,6 @@ impl Pool {
         (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })
     }
 
-    #[inline(always)]
     fn health(&self) -> &Health {
         &self.blocks.extents.books.health
     }
@@ -138,6 +137,11 @@ impl Pool {
     /// Every pool from a handle on.
     fn all_from(map: &ChunkMap, handle: Address) -> impl Iterator<Item = &Self> {
         map.owners_from(handle).map(Self::of)
+    }
+
+    /// The chunks that hold `address`, innermost first, and their pools.
+    fn outward(map: &ChunkMap, address: Address) -> impl Iterator<Item = (Range, &Self)> {
+        map.outward_from(address).map(|(chunk, owner)| (chunk, Self::of(owner)))
     }
 
     /// The pool, unless it has been destroyed.

@@ -3,14 +3,14 @@
 use super::Pool;
 use super::allocate::Wanted;
 use crate::cache::Scope;
-use crate::extent::{Block, Request};
+use crate::extent::Request;
 use crate::policy;
 use pool_base::Address;
 use pool_base::records::Search;
-use pool_base::sync::AtomicBool;
 use pool_base::sync::Ordering::Relaxed;
 use pool_base::sys::{process, tls};
 use pool_error::{Code, Error, Result};
+use pool_provider::Grant;
 
 /// The host's function, and what knows how to call it. The answer is whether to try again.
 #[derive(Clone, Copy)]
@@ -19,36 +19,20 @@ pub struct PressureCallback {
     pub function: Address,
 }
 
-pub(super) struct Pressure {
-    callback: Option<PressureCallback>,
-    /// Whether the pool is so full that its last resort was a block of some other ring.
-    is_stealing: AtomicBool,
-}
-
-impl Pressure {
-    pub fn new(callback: Option<PressureCallback>) -> Self {
-        Self { callback, is_stealing: AtomicBool::new(false) }
-    }
-
-    pub fn is_stealing(&self) -> bool {
-        self.is_stealing.load(Relaxed)
-    }
-
-    pub fn set_stealing(&self, is_stealing: bool) {
-        if self.is_stealing() != is_stealing {
-            self.is_stealing.store(is_stealing, Relaxed);
-        }
-    }
-}
-
 fn is_short<T>(outcome: &Result<T>) -> bool {
     outcome.as_ref().is_err_and(Error::is_shortage)
 }
 
 impl Pool {
+    pub(super) fn set_stealing(&self, is_stealing: bool) {
+        if self.is_stealing.load(Relaxed) != is_stealing {
+            self.is_stealing.store(is_stealing, Relaxed);
+        }
+    }
+
     #[cold]
     #[inline(never)]
-    pub(super) fn place_under_pressure(&self, wanted: &Wanted, error: Error) -> Result<Block> {
+    pub(super) fn place_under_pressure(&self, wanted: &Wanted, error: Error) -> Result<Grant> {
         let mut outcome = Err(error);
         while is_short(&outcome) {
             if self.blocks.extents.is_conceivable(wanted.size) {
@@ -57,10 +41,9 @@ impl Pool {
                     outcome = self.outwait_streams(wanted).transpose().unwrap_or(outcome);
                 }
             }
-            match &outcome {
-                Err(error)
-                    if error.is_shortage() && self.host_wants_retry(wanted, error.code()) => {}
-                _ => break,
+            let shortage = outcome.as_ref().err().filter(|error| error.is_shortage());
+            if !shortage.is_some_and(|error| self.host_wants_retry(wanted, error.code())) {
+                break;
             }
             let in_slab = || self.allocate_from_slab(wanted.size, wanted.alignment);
             outcome = match (!wanted.is_loan).then(in_slab).flatten() {
@@ -72,7 +55,7 @@ impl Pool {
     }
 
     /// Tries the last resort, and again if what other threads had in transit may have made room.
-    fn outwait_transfers(&self, wanted: &Wanted) -> Result<Block> {
+    fn outwait_transfers(&self, wanted: &Wanted) -> Result<Grant> {
         let (extents, mut tries) = (&self.blocks.extents, policy::RETRIES_AFTER_TRANSFERS);
         loop {
             let before = extents.transfers.progress();
@@ -92,7 +75,7 @@ impl Pool {
 
     /// Waits for the work that freed blocks are in, but no longer than this request needs. `None` if
     /// there was nothing to wait for.
-    fn outwait_streams(&self, wanted: &Wanted) -> Result<Option<Block>> {
+    fn outwait_streams(&self, wanted: &Wanted) -> Result<Option<Grant>> {
         let Some(horizon) = self.streams.fence_all(&self.blocks)? else { return Ok(None) };
         loop {
             let is_more_to_come = self.streams.wait(&self.blocks, horizon)?;
@@ -103,24 +86,24 @@ impl Pool {
         }
     }
 
-    fn last_resort(&self, wanted: &Wanted) -> Result<Block> {
+    fn last_resort(&self, wanted: &Wanted) -> Result<Grant> {
         let extents = &self.blocks.extents;
         // Collecting scans the whole pool, which is too much to do for every block of a full one.
-        if let Some(block) = self.pressure.is_stealing().then(|| self.steal(wanted)).flatten() {
+        if let Some(block) = self.is_stealing.load(Relaxed).then(|| self.steal(wanted)).flatten() {
             return Ok(block);
         }
-        self.pressure.set_stealing(false);
+        self.set_stealing(false);
         self.end_quarantine();
         self.blocks.caches.collect(Scope::Pressure, extents);
         let exact = wanted.as_request(extents.exact_size(wanted.size));
         let place = || self.place(&Request { search: Search::Exhaustive, ..exact }, wanted.stream);
         place().or_else(|error| {
             if let Some(block) = self.steal(wanted) {
-                self.pressure.set_stealing(true);
+                self.set_stealing(true);
                 return Ok(block);
             }
             // Under a limit that is below what is in use, nothing given back could be had again.
-            if extents.used() > extents.limit() {
+            if extents.totals().used > extents.limit() {
                 return Err(error);
             }
             let before = extents.transfers.progress();
@@ -129,7 +112,7 @@ impl Pool {
         })
     }
 
-    fn steal(&self, wanted: &Wanted) -> Option<Block> {
+    fn steal(&self, wanted: &Wanted) -> Option<Grant> {
         (!wanted.is_loan && !self.health().is_halted()).then_some(())?;
         self.blocks.caches.steal(wanted.size, wanted.alignment).map(|start| wanted.served_by(start))
     }
@@ -137,7 +120,7 @@ impl Pool {
     fn host_wants_retry(&self, wanted: &Wanted, reason: Code) -> bool {
         // A limit can be raised, but nothing that the host frees makes a provider's largest larger.
         let may_help = wanted.size <= self.provider().largest_allocation();
-        let callback = self.pressure.callback.filter(|_| !tls::IN_PRESSURE_CALLBACK.is_raised());
+        let callback = self.on_pressure.filter(|_| !tls::IN_PRESSURE_CALLBACK.is_raised());
         callback.filter(|_| may_help).is_some_and(|PressureCallback { call, function }| {
             let _inside = tls::IN_PRESSURE_CALLBACK.raise();
             process::call_host(|| call(function, self, wanted.size, reason))

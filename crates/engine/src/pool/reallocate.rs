@@ -1,7 +1,7 @@
 //! Resizing a block: in place where possible, and otherwise by remapping or copying.
 
 use super::Pool;
-use crate::extent::{Fit, Found, Need, Request, State, Usage};
+use crate::extent::{Found, Need, Request, State, Usage};
 use crate::policy::{self, GROWS_AS_EXTENT_FROM};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
@@ -45,16 +45,14 @@ impl Pool {
             return self.move_to_fit(old.map_err(explain)?, size);
         }
         let (extents, len) = (&self.blocks.extents, self.good_size(size));
-        let found = match extents.fit(address, size, len).map_err(explain)? {
-            // The rest of it may be in use on a stream.
-            Fit::Already(_) if self.streams.has_use_of(address) => return Ok(address),
-            Fit::Already(found) => {
-                extents.shrink(found.range, len);
-                found
-            }
-            Fit::Grown(found) => found,
-            Fit::TooShort(found) => return self.grow_extent(found, size, len),
-        };
+        let (found, fits) = extents.fit(address, size, len).map_err(explain)?;
+        if !fits {
+            return self.grow_extent(found, size, len);
+        }
+        // The rest of it may be in use on a stream.
+        if len < found.range.len && !self.streams.has_use_of(address) {
+            extents.shrink(found.range, len);
+        }
         Ok(self.resample(found, size))
     }
 
@@ -78,7 +76,6 @@ impl Pool {
     }
 
     /// To a profile, a block that has changed size is a new one.
-    #[inline]
     fn resample(&self, Found { range, state, .. }: Found, size: usize) -> Address {
         if state == State::Tracked {
             self.profiler.end(range.start);
@@ -115,7 +112,7 @@ impl Pool {
         // Gaps are harmless only where addresses are free.
         let is_roomy = traits.anonymous && extents.limit() == usize::MAX;
         let (len, affordable) =
-            (self.good_size(size), if is_roomy { extents.headroom_left() / 2 } else { 0 });
+            (self.good_size(size), if is_roomy { extents.totals().headroom_left() / 2 } else { 0 });
         let headroom = (affordable / len).min(policy::HEADROOM_MULTIPLE) * len;
         let room = match headroom {
             0 if size <= policy::LARGEST_CLASS => return None,
@@ -140,7 +137,6 @@ impl Pool {
 }
 
 /// Whether a block of a slab is large enough for `size`, and not worth leaving for a smaller one.
-#[inline(always)]
 fn suits(block_size: usize, size: usize) -> bool {
     size <= block_size && block_size <= 2 * size + 16
 }

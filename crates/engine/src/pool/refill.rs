@@ -1,10 +1,11 @@
 //! What a thread does when its bin is empty.
 
 use super::Pool;
-use crate::cache::{Own, Rate, Scope, Shortfall};
+use crate::cache::{Own, Scope, Shortfall};
 use crate::policy;
 use crate::slab::{Class, Plan, Slab};
 use pool_base::Address;
+use pool_base::sync::Ordering::Relaxed;
 
 impl Pool {
     /// A block of a slab, unless this one should be an extent.
@@ -18,11 +19,7 @@ impl Pool {
         let extents = &self.blocks.extents;
         let cache = self.blocks.caches.own(extents)?;
         let bin = cache.bin(class);
-        let sampling = self.profiler.rate().filter(|&rate| {
-            cache
-                .countdown(class)
-                .is_none_or(|countdown| countdown.get().may_be_near_pick(bin, rate))
-        });
+        let sampling = self.profiler.rate().filter(|&rate| cache.may_be_near_pick(class, rate));
         // Both come before the refill, since they may call a provider.
         sampling.inspect(|_| cache.make_countdowns(&extents.books));
         if sampling.is_some() || bin.clock_is_due() {
@@ -33,12 +30,14 @@ impl Pool {
                 break;
             }
         }
-        match sampling {
-            // The provider may have died in one of the calls above.
-            _ if self.health().is_halted() => None,
-            Some(rate) => self.take_sampling(cache, class, size, rate),
-            None => bin.take(),
+        // The provider may have died in one of the calls above.
+        if self.health().is_halted() {
+            return None;
         }
+        let Some(rate) = sampling else { return bin.take() };
+        let (block, weight) = cache.take_sampling(class, rate)?;
+        weight.inspect(|&weight| self.profiler.sample(&self.blocks, block, size, weight as f64));
+        Some(block)
     }
 
     /// Returns whether it did. Why not is of no interest: an extent is asked for next, for less.
@@ -48,12 +47,12 @@ impl Pool {
             return false;
         }
         let added = self.try_add_slab(cache, class, shortfall).or_else(|| {
-            (!self.pressure.is_stealing()).then_some(())?;
+            (!self.is_stealing.load(Relaxed)).then_some(())?;
             self.blocks.caches.collect(Scope::Rings, &self.blocks.extents);
             self.try_add_slab(cache, class, shortfall)
         });
         match added {
-            Some(()) => self.pressure.set_stealing(false),
+            Some(()) => self.set_stealing(false),
             None => cache.set_bypasses(class, policy::BYPASSES),
         }
         added.is_some()
@@ -71,25 +70,5 @@ impl Pool {
         };
         cache.adopt(room, slab);
         Some(())
-    }
-
-    #[cold]
-    fn take_sampling(
-        &self,
-        cache: Own<'_>,
-        class: Class,
-        size: usize,
-        rate: Rate,
-    ) -> Option<Address> {
-        let bin = cache.bin(class);
-        let Some(cell) = cache.countdown(class) else {
-            bin.clock_is_due();
-            return bin.take();
-        };
-        let mut countdown = cell.get();
-        let (block, weight) = countdown.take(bin, class, rate)?;
-        cell.set(countdown);
-        weight.inspect(|&weight| self.profiler.sample(&self.blocks, block, size, weight as f64));
-        Some(block)
     }
 }

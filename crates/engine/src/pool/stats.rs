@@ -1,6 +1,7 @@
 //! Counts what a pool has, by scanning: the fast paths count nothing.
 
 use super::Pool;
+use crate::extent::{State, Usage};
 use crate::observe::Watcher;
 use pool_error::{Error, Occupancy, Result};
 
@@ -38,31 +39,34 @@ impl Pool {
             stats.live_bytes += live * size;
             stats.pending_bytes += pending * size;
         });
-        let (slack, census) = (self.watcher.as_deref().map_or(0, Watcher::slack), extents.census());
-        Ok(Stats {
-            live_blocks: stats.live_blocks + census.live_blocks,
-            // Other threads may have given memory back since the slabs were counted.
-            live_bytes: (stats.live_bytes + census.live_bytes.saturating_sub(slack))
-                .min(census.held),
-            pending_bytes: stats.pending_bytes + census.pending_bytes,
-            held: census.held,
-            peak_held: census.peak_held,
-            largest_free: census.largest_free,
-            bookkeeping: extents.books.heap.capacity(),
-        })
+        let totals = extents.each_part(|part| match part.usage {
+            Some(Usage::Block { state: State::Pending, .. }) => {
+                stats.pending_bytes += part.range.len
+            }
+            Some(Usage::Block { .. } | Usage::Loan) => {
+                stats.live_blocks += 1;
+                stats.live_bytes += part.range.len;
+            }
+            None if part.is_backed => stats.largest_free = stats.largest_free.max(part.range.len),
+            _ => {}
+        });
+        let slack = self.watcher.as_deref().map_or(0, Watcher::slack);
+        (stats.held, stats.peak_held) = (totals.held, totals.peak_held);
+        // Other threads may have given memory back since the slabs were counted.
+        let live_bytes = stats.live_bytes.saturating_sub(slack).min(stats.held);
+        Ok(Stats { live_bytes, bookkeeping: extents.books.heap.capacity(), ..stats })
     }
 
     /// As in the statistics, without their scan.
     pub fn held(&self) -> usize {
-        self.blocks.extents.held()
+        self.blocks.extents.totals().held
     }
 
     /// The numbers that help to explain `error`, if any do.
-    #[inline]
     pub fn occupancy_behind(&self, error: &Error) -> Option<Occupancy> {
         let (wanted, extents) = (error.bytes_wanted()?, &self.blocks.extents);
         let stats = extents.is_conceivable(wanted).then(|| self.stats().ok()).flatten();
         let live = stats.map(|stats| stats.live_bytes);
-        Some(Occupancy { held: extents.held(), live, largest_free: extents.largest_hole() })
+        Some(Occupancy { held: self.held(), live, largest_free: extents.largest_hole() })
     }
 }

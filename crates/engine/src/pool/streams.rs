@@ -12,7 +12,6 @@ use pool_provider::{Device, MAX_SIZE, Stream};
 
 impl Pool {
     /// Always an extent, of exactly the size, since those merge and a slab's blocks do not.
-    #[inline]
     pub fn allocate_on(&self, size: usize, stream: Stream) -> Result<Address> {
         self.check_running()?;
         let on = self.on(stream)?;
@@ -30,7 +29,6 @@ impl Pool {
         Ok(self.allocate_extent(&wanted)?.range.start)
     }
 
-    #[inline]
     pub fn free_on(&self, address: Address, stream: Stream) -> Result<()> {
         self.check_usable()?;
         let (device, on) = (self.device()?, self.on(stream));
@@ -57,7 +55,6 @@ impl Pool {
         self.check_usable().and_then(|()| self.streams.synchronize(&self.blocks))
     }
 
-    #[inline]
     pub(super) fn size_on_stream(&self, size: usize) -> usize {
         match self.provider().traits.chunk_per_block {
             true => self.blocks.extents.good_size(size),
@@ -65,12 +62,10 @@ impl Pool {
         }
     }
 
-    #[inline]
     pub(super) fn device(&self) -> Result<Device<'_>> {
         Ok(self.provider().device().ok_or(Device::MISSING)?)
     }
 
-    #[inline]
     fn on(&self, stream: Stream) -> Result<On<'_>> {
         let device = self.device()?;
         Ok(On { device, stream, id: device.identify(stream)? })

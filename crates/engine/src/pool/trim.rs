@@ -15,7 +15,8 @@ impl Pool {
         let reclaimed = self.streams.fence_all(blocks).and(self.streams.reclaim(blocks, None));
         self.end_quarantine();
         blocks.caches.collect(Scope::Trim, extents);
-        let excess = if keep == 0 { usize::MAX } else { extents.spare().saturating_sub(keep) };
+        let excess =
+            if keep == 0 { usize::MAX } else { extents.totals().spare().saturating_sub(keep) };
         let shed = extents.shed(excess, true);
         extents.set_watermark(0);
         // This call's own failure comes first. An earlier one then waits for the next call.
@@ -25,7 +26,6 @@ impl Pool {
     }
 
     /// Gives back idle memory, if a period has passed and no other thread has noticed.
-    #[inline]
     pub(super) fn decay_if_due(&self) -> Result<()> {
         let (now, due) = (clock::now_ms(), self.next_decay_ms.load(Relaxed));
         let next = now + DECAY_PERIOD_MS;
@@ -35,7 +35,6 @@ impl Pool {
     }
 
     /// The same before an extent is placed, unless the call is on a stream and so must not wait.
-    #[inline]
     pub(super) fn decay_in_allocation(&self) {
         if !tls::KEEPS_MEMORY.is_raised() {
             self.health().defer(self.decay_if_due());

@@ -2,11 +2,11 @@
 
 use super::Pool;
 use super::allocate::Wanted;
-use crate::extent::Block;
 use crate::observe::Watcher;
 use crate::policy::GUARD;
 use pool_base::{Address, Range};
 use pool_error::{Cause, History, Result};
+use pool_provider::Grant;
 
 impl Pool {
     /// Checks every guard, and every block in quarantine.
@@ -31,7 +31,7 @@ impl Pool {
     /// A block goes without its guard rather than fail for want of room for one.
     #[cold]
     #[inline(never)]
-    pub(super) fn allocate_watched(&self, watcher: &Watcher, wanted: &Wanted) -> Result<Block> {
+    pub(super) fn allocate_watched(&self, watcher: &Watcher, wanted: &Wanted) -> Result<Grant> {
         let is_guarded = watcher.sees_strays()
             && wanted.stream.is_none()
             && !self.provider().traits.chunk_per_block;
@@ -73,7 +73,7 @@ impl Pool {
         }
         let moved = if size <= old.len {
             // Shrinking never fails, so it is no reason to call the pressure callback.
-            let new = self.place_guarded(&wanted).ok_or(Cause::ImpossibleSize.into());
+            let new = self.place_guarded(&wanted).ok_or_else(|| Cause::ImpossibleSize.into());
             new.and_then(|new| self.watch(watcher, new, &wanted).map(|()| new))
                 .inspect(|&new| self.profiler.count(&self.blocks, new, size))
         } else {

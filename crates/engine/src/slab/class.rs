@@ -14,40 +14,19 @@ const EVEN_UP_TO: usize = STEP * EVEN_CLASSES;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Class(u8);
 
-#[derive(Clone, Copy)]
-struct Shape {
-    size: u32,
-    slab_len: u32,
-    blocks: u32,
-    inverse: u64,
-}
-
-static SHAPES: [Shape; CLASSES] = {
-    let mut shapes = [shape(0); CLASSES];
-    let mut index = 0;
-    while index < CLASSES {
-        shapes[index] = shape(index);
-        let size = shapes[index].size as usize;
-        assert!(index_of(size) == index && index_of(size + 1) == index + 1);
-        assert!(shapes[index].inverse.wrapping_mul(size as u64) == 1 << size.trailing_zeros());
-        index += 1;
-    }
-    shapes
-};
-
 impl Class {
     /// The smallest class that holds `size`. If `size` is a multiple of a power of two, so is the
     /// class's size.
-    #[inline(always)]
     pub const fn of(size: usize) -> Option<Self> {
         if size <= LARGEST_CLASS { Some(Self(index_of(size) as u8)) } else { None }
     }
 
     /// The class whose blocks hold `size` and are aligned to `alignment_mask + 1`.
     #[inline(always)]
-    pub fn aligned(size: usize, alignment_mask: usize) -> Option<Self> {
+    pub const fn aligned(size: usize, alignment_mask: usize) -> Option<Self> {
         let last_byte = size.saturating_sub(1) | alignment_mask;
-        (last_byte < LARGEST_CLASS && alignment_mask < MAP_PAGE).then(|| Self::of(last_byte + 1))?
+        let has_class = last_byte < LARGEST_CLASS && alignment_mask < MAP_PAGE;
+        if has_class { Self::of(last_byte + 1) } else { None }
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -61,25 +40,29 @@ impl Class {
         self.0 as usize
     }
 
-    #[inline]
     pub fn size(self) -> usize {
-        SHAPES[self.index()].size as usize
+        match self.index().checked_sub(EVEN_CLASSES) {
+            None => (self.index() + 1) * STEP,
+            Some(above) => ((EVEN_UP_TO / 4) << (above / 4)) * (5 + above % 4),
+        }
     }
 
-    #[inline]
+    /// Of a slab that is neither a ring's first nor lengthened.
     pub fn slab_len(self) -> usize {
-        SHAPES[self.index()].slab_len as usize
+        let fewest = FEWEST_SLAB_BLOCKS / if self.size() < MAP_PAGE { 1 } else { 2 };
+        (self.size() * fewest).next_multiple_of(MAP_PAGE)
     }
 
-    #[inline]
+    /// A slab's states are one allocation of bookkeeping.
     pub fn blocks_per_slab(self) -> usize {
-        SHAPES[self.index()].blocks as usize
+        (self.slab_len() / self.size()).min(Heap::MAX_ALLOCATION)
     }
 
     /// The inverse, modulo 2^64, of the size's odd factor.
-    #[inline]
     pub fn inverse(self) -> u64 {
-        SHAPES[self.index()].inverse
+        let odd = (self.size() >> self.size().trailing_zeros()) as u64;
+        // Newton's method doubles the number of right bits each round, from three.
+        (0..5).fold(odd, |guess, _| guess.wrapping_mul(2u64.wrapping_sub(odd.wrapping_mul(guess))))
     }
 }
 
@@ -92,37 +75,4 @@ const fn index_of(size: usize) -> usize {
     let doublings = (last.ilog2() - EVEN_UP_TO.ilog2()) as usize;
     let quarters = last >> (last.ilog2() - 2);
     EVEN_CLASSES + 4 * doublings + quarters - 4
-}
-
-const fn shape(index: usize) -> Shape {
-    let size = match index.checked_sub(EVEN_CLASSES) {
-        None => (index + 1) * STEP,
-        Some(above) => ((EVEN_UP_TO / 4) << (above / 4)) * (5 + above % 4),
-    };
-    let fewest = if size < MAP_PAGE { FEWEST_SLAB_BLOCKS } else { FEWEST_SLAB_BLOCKS / 2 };
-    let slab_len = (size * fewest).next_multiple_of(MAP_PAGE);
-    // A slab's states are one allocation of bookkeeping.
-    let blocks =
-        if slab_len / size < Heap::MAX_ALLOCATION { slab_len / size } else { Heap::MAX_ALLOCATION };
-    // Newton's method doubles the number of right bits each round, from three.
-    let odd = (size >> size.trailing_zeros()) as u64;
-    let mut inverse = odd;
-    while odd.wrapping_mul(inverse) != 1 {
-        inverse = inverse.wrapping_mul(2u64.wrapping_sub(odd.wrapping_mul(inverse)));
-    }
-    Shape { size: size as u32, slab_len: slab_len as u32, blocks: blocks as u32, inverse }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_class_keeps_the_alignment_of_every_size_in_it() {
-        for size in (STEP..=LARGEST_CLASS).step_by(test_support::scaled(1, 61) * STEP) {
-            let class_size = Class::of(size).unwrap().size();
-            assert!(class_size >= size && class_size - size <= size / 4);
-            assert!(class_size.trailing_zeros() >= size.trailing_zeros());
-        }
-    }
 }

@@ -15,6 +15,9 @@ pub unsafe fn free_unlocked(entry: &Entry, pool: Address, address: Address) -> b
 }
 
 /// Frees the first of `blocks` that are such blocks, in the direct table. Returns how many.
+///
+/// # Safety
+/// `pool` is 0, or is the handle of a pool that stays alive during the call.
 #[inline(always)]
 pub unsafe fn free_run(pool: Address, blocks: &[Address]) -> usize {
     let mut done = 0;

@@ -61,22 +61,18 @@ impl Slab {
         self.claim.truncate(0);
     }
 
-    #[inline(always)]
     pub fn class(&self) -> Class {
         self.class
     }
 
-    #[inline(always)]
     pub fn start(&self) -> Address {
         self.claim.start()
     }
 
-    #[inline(always)]
     pub fn states(&self) -> States {
         States(self.lines.range().start)
     }
 
-    #[inline(always)]
     pub fn count(&self) -> usize {
         self.count.into()
     }
@@ -86,7 +82,6 @@ impl Slab {
     }
 
     /// Groups that have a block which has been offered.
-    #[inline(always)]
     pub fn groups(&self) -> usize {
         usize::from(self.offered).div_ceil(GROUP)
     }
@@ -107,7 +102,6 @@ impl Slab {
     }
 
     /// The live block that holds `address`.
-    #[inline]
     pub fn find(&self, address: Address) -> Result<Found, Cause> {
         let (range, state) = self.block_at(address).ok_or(Cause::VacantPointer)?;
         let found = |state| Ok(Found { range, state, is_loan: false, is_in_slab: true });
@@ -122,7 +116,6 @@ impl Slab {
     }
 
     /// For a block of the slab's that has been offered.
-    #[inline]
     pub fn set_state(&self, block: Address, state: State) {
         self.block_at(block).expect("the block is the slab's").1.store(state as u8, Release);
     }
@@ -170,7 +163,6 @@ impl Slab {
     }
 
     /// Makes up to `wanted` fresh blocks of one group free. Returns the group and their mask.
-    #[inline]
     pub fn offer_fresh(&mut self, wanted: usize) -> (usize, u64) {
         let first = usize::from(self.offered);
         let count = wanted.min(GROUP - first % GROUP).min(self.count() - first);

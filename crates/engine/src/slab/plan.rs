@@ -5,10 +5,10 @@ use crate::extent::{Extents, Request, Usage};
 use crate::policy::{self, MAP_PAGE};
 
 /// Whether slabs of `class` suit the pool's budget and its provider's chunks.
-#[inline]
+#[inline(always)]
 pub fn uses_slabs(extents: &Extents, class: Class) -> bool {
     let traits = &extents.provider.traits;
-    let chunk = extents.chunk_size().unwrap_or(usize::MAX).min(traits.max_chunk_size);
+    let chunk = extents.chunk_size.unwrap_or(usize::MAX).min(traits.max_chunk_size);
     class.slab_len() <= (chunk / 2).max(chunk.min(MAP_PAGE))
         && class.slab_len() <= extents.budget() / policy::SLABS_IN_BUDGET
         && !traits.chunk_per_block
@@ -31,7 +31,6 @@ pub struct Plan {
 
 impl Plan {
     /// For a ring that has `slabs` already.
-    #[inline]
     pub fn new(extents: &Extents, class: Class, slabs: usize) -> Self {
         let (is_nested, usual) = (extents.provider.traits.is_near, class.blocks_per_slab());
         let blocks = usual.min(match slabs {
@@ -39,29 +38,26 @@ impl Plan {
             0 => policy::FIRST_SLAB_BLOCKS,
             _ => usual,
         });
-        let len = if blocks < usual { blocks * class.size() } else { class.slab_len() };
+        // Where addresses are free, a hole after the last block would only cost bookkeeping.
+        let is_roomy = extents.provider.traits.anonymous
+            && extents.chunk_size.is_none()
+            && extents.budget() == usize::MAX;
+        let len =
+            if blocks < usual && !is_roomy { blocks * class.size() } else { class.slab_len() };
         // Short slabs leave holes that no other slab can start in, and the search should skip those.
         let room = if is_nested { len } else { class.slab_len() };
         // A pool never grows for a long slab, or it would pass over holes that suit a usual one.
-        let stretch = stretch(extents, class, slabs);
+        let stretch = if is_roomy && slabs > 0 { stretch(extents, class, slabs) } else { 1 };
         let states = if stretch > 1 { stretch * len / class.size() } else { blocks };
-        Self {
-            request: Request { room, stretch, ..Request::new(len, MAP_PAGE, Usage::Slab) },
-            states,
-        }
+        let request = Request { room, stretch, ..Request::new(len, MAP_PAGE, Usage::Slab) };
+        Self { request, states }
     }
 }
 
 /// A class with few blocks to a slab would spend its time changing slab. So where addresses are
 /// free, its slabs lengthen as its ring grows.
 fn stretch(extents: &Extents, class: Class, slabs: usize) -> usize {
-    let is_roomy = extents.provider.traits.anonymous
-        && extents.chunk_size().is_none()
-        && extents.budget() == usize::MAX;
-    if slabs == 0 || !is_roomy {
-        return 1;
-    }
-    let blocks = match extents.used() < policy::SMALL_POOL {
+    let blocks = match extents.totals().used < policy::SMALL_POOL {
         true => policy::LONG_SLAB_BLOCKS_IN_SMALL_POOL,
         false => policy::LONG_SLAB_BLOCKS,
     };

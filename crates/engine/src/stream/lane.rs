@@ -3,7 +3,7 @@
 use crate::block::Blocks;
 use crate::policy;
 use crate::slab::Class;
-use pool_base::records::{Blank, HeapFull, Map, Node};
+use pool_base::records::{Blank, HeapFull, Map, Node, Stock};
 use pool_base::{Address, Range};
 use pool_provider::Event;
 
@@ -31,6 +31,7 @@ pub struct Entry {
 
 /// An entry's kind, and its place among those of its lane.
 type Key = (Kind, u64);
+type SizeKey = (Kind, usize, Address);
 pub type EntryNode = Node<Key, Entry>;
 
 /// An event that was recorded after some frees.
@@ -43,15 +44,19 @@ pub struct Fence {
 }
 
 /// Whether a fence is on all streams, and so held up by any that stalls, and its place in the lane.
-pub type FenceKey = (bool, u64);
+type FenceKey = (bool, u64);
+type FenceRoom = Blank<Node<FenceKey, Fence>>;
 
+#[derive(Default)]
 pub struct Lane {
     /// Oldest first, of each kind.
     entries: Map<Key, Entry>,
     /// The entries that were there when the stream last had to search. Newer ones are not merged
     /// until it does again.
-    by_size: Map<(Kind, usize, Address), u64>,
+    by_size: Map<SizeKey, u64>,
     indexed_up_to: u64,
+    /// Room for entries, which spares a pair of calls two visits to the heap.
+    pub stock: Stock<EntryNode>,
     fences: Map<FenceKey, Fence>,
     last_serial: u64,
     pub fenced: Epoch,
@@ -70,35 +75,16 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new() -> Self {
-        Self {
-            entries: Map::new(),
-            by_size: Map::new(),
-            indexed_up_to: 0,
-            fences: Map::new(),
-            last_serial: 0,
-            fenced: 0,
-            finished: 0,
-            sealed: 0,
-            streak: 0,
-            is_covered: false,
-            recording: 0,
-            users: 0,
-        }
-    }
-
     pub fn is_idle(&self) -> bool {
         self.users == 0 && self.entries.is_empty() && self.fences.is_empty()
     }
 
-    #[inline]
     pub fn push(&mut self, room: Blank<EntryNode>, kind: Kind, block: Range, epoch: Epoch) {
         self.last_serial += 1;
         self.entries.insert(room, (kind, self.last_serial), Entry { block, epoch });
     }
 
     /// Counts a free, and returns whether it should have an event.
-    #[inline]
     pub fn is_fence_due(&mut self) -> bool {
         let streak = self.streak;
         self.streak = streak.wrapping_add(1);
@@ -128,48 +114,37 @@ impl Lane {
             let (key, entry) = self.first_from((kind, 0))?;
             (entry.epoch <= most.min(self.finished)).then_some(key)
         })?;
-        Some((key.0, self.remove(key).0.block))
+        Some((key.0, self.remove(key)))
     }
 
-    /// A live block of `len` bytes from those freed on the stream, and any room that this frees.
-    #[inline]
-    pub fn reuse(
-        &mut self,
-        blocks: &Blocks,
-        len: usize,
-    ) -> Result<Option<(Address, Option<Blank<EntryNode>>)>, HeapFull> {
+    /// A live block of `len` bytes from those freed on the stream.
+    pub fn reuse(&mut self, blocks: &Blocks, len: usize) -> Result<Option<Address>, HeapFull> {
         let key = match self.entries.last() {
             Some((key @ (Kind::Extent, _), newest)) if newest.block.len == len => key,
             _ => match self.search(blocks, len)? {
                 Some((key, block)) if key.0 == Kind::Extent && block.len > len => {
-                    return Ok(self.cut(blocks, block, len)?.then_some((block.start, None)));
+                    return self.cut(blocks, block, len);
                 }
                 Some((key, _)) => key,
                 None => return Ok(None),
             },
         };
-        let (entry, room) = self.remove(key);
-        blocks.revive(entry.block.start);
-        Ok(Some((entry.block.start, Some(room))))
+        Ok(Some(self.revive(blocks, key)))
     }
 
-    /// Whether exactly this extent is the lane's, and has been searched.
-    pub fn has_extent(&self, block: Range) -> bool {
-        self.extent_key(block).is_some()
+    /// The lane's entry for exactly this extent, if that has been searched.
+    pub fn extent_key(&self, block: Range) -> Option<Key> {
+        Some((Kind::Extent, *self.by_size.get((Kind::Extent, block.len, block.start))?))
     }
 
-    /// Makes such an extent a live block. Returns whether it did.
-    pub fn revive_extent(&mut self, blocks: &Blocks, block: Range) -> bool {
-        self.extent_key(block).map(|key| blocks.revive(self.remove(key).0.block.start)).is_some()
+    /// Makes all of an entry's memory one live block.
+    pub fn revive(&mut self, blocks: &Blocks, key: Key) -> Address {
+        let start = self.remove(key).start;
+        blocks.revive(start);
+        start
     }
 
-    pub fn add_fence(
-        &mut self,
-        room: Blank<Node<FenceKey, Fence>>,
-        on_all: bool,
-        event: Event,
-        epoch: Epoch,
-    ) {
+    pub fn add_fence(&mut self, room: FenceRoom, on_all: bool, event: Event, epoch: Epoch) {
         self.last_serial += 1;
         let fence = Fence { event, epoch, askers: 0, is_done: false };
         self.fences.insert(room, (on_all, self.last_serial), fence);
@@ -219,9 +194,8 @@ impl Lane {
             if kind == Kind::Extent {
                 let gives_up = |other| self.give_up_for_merging(other, epoch);
                 block = blocks.extents.merge_pending(block.start, wanted, gives_up);
-                self.entries.get_mut(key).into_iter().for_each(|entry| entry.block = block);
             }
-            self.by_size.insert(room, (kind, block.len, block.start), serial);
+            self.file(room, key, block);
             self.indexed_up_to = serial;
         }
         Ok(())
@@ -234,25 +208,22 @@ impl Lane {
         key.map(|key| self.remove(key)).is_some()
     }
 
-    /// Makes the first `len` bytes of an extent a live block. Returns whether it did.
-    fn cut(&mut self, blocks: &Blocks, block: Range, len: usize) -> Result<bool, HeapFull> {
+    /// Makes the first `len` bytes of an extent a live block, if extents can be cut.
+    fn cut(&mut self, blocks: &Blocks, of: Range, len: usize) -> Result<Option<Address>, HeapFull> {
         if blocks.extents.provider.traits.chunk_per_block {
-            return Ok(false);
+            return Ok(None);
         }
-        blocks.extents.revive_first(block.start, len)?;
-        let rest = Range::between(block.start + len, block.end());
-        let found = self.by_size.take((Kind::Extent, block.len, block.start));
+        blocks.extents.revive_first(of.start, len)?;
+        let found = self.by_size.take((Kind::Extent, of.len, of.start));
         let (serial, room) = found.expect("a search has just found it");
-        self.by_size.insert(room, (Kind::Extent, rest.len, rest.start), serial);
-        self.entries
-            .get_mut((Kind::Extent, serial))
-            .into_iter()
-            .for_each(|entry| entry.block = rest);
-        Ok(true)
+        self.file(room, (Kind::Extent, serial), Range::between(of.start + len, of.end()));
+        Ok(Some(of.start))
     }
 
-    fn extent_key(&self, block: Range) -> Option<Key> {
-        Some((Kind::Extent, *self.by_size.get((Kind::Extent, block.len, block.start))?))
+    /// Enters an entry in `by_size`, with the block that it has now.
+    fn file(&mut self, room: Blank<Node<SizeKey, u64>>, key @ (kind, serial): Key, block: Range) {
+        self.entries.get_mut(key).expect("the key is an entry's").block = block;
+        self.by_size.insert(room, (kind, block.len, block.start), serial);
     }
 
     /// The first entry from `key` on that is of its kind.
@@ -261,12 +232,12 @@ impl Lane {
         (found.0 == key.0).then_some((found, entry))
     }
 
-    #[inline]
-    fn remove(&mut self, key @ (kind, serial): Key) -> (Entry, Blank<EntryNode>) {
+    fn remove(&mut self, key @ (kind, serial): Key) -> Range {
         let (entry, room) = self.entries.take(key).expect("the key is an entry's");
         if serial <= self.indexed_up_to {
             self.by_size.remove((kind, entry.block.len, entry.block.start));
         }
-        (entry, room)
+        self.stock.put(room);
+        entry.block
     }
 }

@@ -1,9 +1,10 @@
 //! All that the streams' lock guards.
 
+use super::On;
 use super::lane::{EntryNode, Epoch, Kind, Lane};
 use crate::block::Blocks;
 use crate::policy;
-use pool_base::records::{Blank, Heap, HeapFull, Map, Node, Stock};
+use pool_base::records::{Blank, Heap, HeapFull, Map, Node};
 use pool_base::{Address, Range};
 use pool_provider::{Stream, StreamId};
 
@@ -22,35 +23,26 @@ pub struct Room {
 
 pub struct UseRoom(Room, Blank<Node<(Address, StreamId), Use>>);
 
+#[derive(Default)]
 pub struct Lanes {
     pub by_id: Map<StreamId, Lane>,
     uses: Map<(Address, StreamId), Use>,
-    epoch: Epoch,
+    /// The last epoch that has been closed. Frees get the next.
+    closed: Epoch,
     count_when_tidied: usize,
-    stock: Stock<EntryNode>,
 }
 
 impl Lanes {
-    pub const fn new() -> Self {
-        Self {
-            by_id: Map::new(),
-            uses: Map::new(),
-            epoch: 1,
-            count_when_tidied: 0,
-            stock: Stock::new(),
-        }
-    }
-
     /// For a lane that has a user or an entry.
-    #[inline]
     pub fn lane(&mut self, id: StreamId) -> &mut Lane {
         self.by_id.get_mut(id).expect("a lane stays while it is in use")
     }
 
-    #[inline]
     pub fn reserve(&mut self, heap: &Heap, id: StreamId) -> Result<Room, HeapFull> {
-        let lane = self.by_id.get(id).is_none().then(|| heap.reserve()).transpose()?;
-        Ok(Room { lane, entry: self.stock.take(heap)? })
+        match self.by_id.get_mut(id) {
+            Some(lane) => Ok(Room { lane: None, entry: lane.stock.take(heap)? }),
+            None => Ok(Room { lane: Some(heap.reserve()?), entry: heap.reserve()? }),
+        }
     }
 
     pub fn reserve_use(&mut self, heap: &Heap, id: StreamId) -> Result<UseRoom, HeapFull> {
@@ -58,37 +50,17 @@ impl Lanes {
     }
 
     /// Adds a block that has just been freed on a stream. Returns the stream's lane.
-    #[inline]
     pub fn push(&mut self, room: Room, id: StreamId, kind: Kind, block: Range) -> &mut Lane {
-        let epoch = self.epoch;
+        let epoch = self.closed + 1;
         let lane = self.open(room.lane, id);
         lane.push(room.entry, kind, block, epoch);
         lane
     }
 
-    /// A live block of `len` bytes from those freed on a stream.
-    #[inline]
-    pub fn reuse(
-        &mut self,
-        blocks: &Blocks,
-        id: StreamId,
-        len: usize,
-    ) -> Result<Option<Address>, HeapFull> {
-        let Some(lane) = self.by_id.get_mut(id) else { return Ok(None) };
-        let Some((start, room)) = lane.reuse(blocks, len)? else { return Ok(None) };
-        room.into_iter().for_each(|room| self.stock.put(room));
-        Ok(Some(start))
-    }
-
     /// Frees a lane's entries that are done, its extents only up to an epoch. Returns whether any was.
-    pub fn release_finished(
-        &mut self,
-        blocks: &Blocks,
-        id: StreamId,
-        extents_up_to: Epoch,
-    ) -> bool {
+    pub fn release_finished(&mut self, blocks: &Blocks, id: StreamId, up_to: Epoch) -> bool {
         let mut was_any = false;
-        while let Some((kind, block)) = self.lane(id).pop_finished(extents_up_to) {
+        while let Some((kind, block)) = self.lane(id).pop_finished(up_to) {
             was_any = true;
             if kind == Kind::Shared {
                 self.uses.remove((block.start, id));
@@ -101,28 +73,21 @@ impl Lanes {
     }
 
     /// The streams that use a live block, or that are not done with a freed one.
-    #[inline]
     pub fn users_of(&self, block: Address) -> impl Iterator<Item = StreamId> {
         let uses = self.uses.iter_from((block, StreamId(0)));
         uses.map_while(move |((start, id), _)| (start == block).then_some(id))
     }
 
     /// Notes that a stream uses a live block, unless that is known.
-    pub fn add_use(
-        &mut self,
-        UseRoom(room, node): UseRoom,
-        block: Address,
-        id: StreamId,
-        stream: Stream,
-    ) {
-        if self.uses.get((block, id)).is_none() {
-            self.open(room.lane, id).users += 1;
-            self.uses.insert(node, (block, id), Use { stream, room: Some(room.entry) });
+    pub fn add_use(&mut self, UseRoom(room, node): UseRoom, block: Address, on: On<'_>) {
+        if self.uses.get((block, on.id)).is_none() {
+            self.open(room.lane, on.id).users += 1;
+            let room = Some(room.entry);
+            self.uses.insert(node, (block, on.id), Use { stream: on.stream, room });
         }
     }
 
     /// Forgets a stream's use of a live block, if it has one.
-    #[inline]
     pub fn remove_use(&mut self, block: Address, id: StreamId) {
         if self.uses.remove((block, id)).is_some() {
             self.leave(id);
@@ -172,14 +137,13 @@ impl Lanes {
 
     /// The epoch of every free so far. Later ones get a later one.
     pub fn close_epoch(&mut self) -> Epoch {
-        self.epoch += 1;
-        self.epoch - 1
+        self.closed += 1;
+        self.closed
     }
 
-    #[inline]
     fn open(&mut self, room: Option<Blank<Node<StreamId, Lane>>>, id: StreamId) -> &mut Lane {
         match room {
-            Some(room) => self.by_id.insert(room, id, Lane::new()),
+            Some(room) => self.by_id.insert(room, id, Lane::default()),
             None => self.lane(id),
         }
     }

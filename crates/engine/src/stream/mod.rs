@@ -11,7 +11,7 @@ mod visit;
 
 use crate::block::Blocks;
 use crate::extent::{Found, Request, State};
-use lane::Kind;
+use lane::{Kind, Lane};
 use lanes::Lanes;
 use pool_base::sync::AtomicBool;
 use pool_base::sync::Ordering::Relaxed;
@@ -38,24 +38,25 @@ pub struct Streams {
 impl Streams {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { are_in_use: AtomicBool::new(false), lanes: Lock::new(Rank::Streams, Lanes::new()) }
+        let lanes = Lock::new(Rank::Streams, Lanes::default());
+        Self { are_in_use: AtomicBool::new(false), lanes }
     }
 
-    #[inline(always)]
     pub fn are_in_use(&self) -> bool {
         self.are_in_use.load(Relaxed)
     }
 
     /// Whether [`Streams::record_use`] has been called for a live block.
-    #[inline]
     pub fn has_use_of(&self, block: Address) -> bool {
         self.are_in_use() && self.lanes.lock().users_of(block).next().is_some()
     }
 
     /// A block for `request`, made of what the stream has freed.
-    #[inline]
     pub fn reuse(&self, blocks: &Blocks, request: &Request, on: On<'_>) -> Result<Option<Address>> {
-        let reuse = || Ok(self.lanes.lock().reuse(blocks, on.id, request.len)?);
+        let reuse = || match self.lanes.lock().by_id.get_mut(on.id) {
+            Some(lane) => Ok(lane.reuse(blocks, request.len)?),
+            None => Ok(None),
+        };
         Ok(blocks.extents.books.retry(reuse)?.or_else(|| self.grow_into_hole(blocks, request, on)))
     }
 
@@ -66,10 +67,11 @@ impl Streams {
         let (extents, health) = (&blocks.extents, &blocks.extents.books.health);
         let find = || extents.pending_before_hole(request).filter(|block| block.len < request.len);
         let block = find()?;
-        self.lanes.lock().by_id.get(on.id).filter(|lane| lane.has_extent(block))?;
+        self.lanes.lock().by_id.get(on.id)?.extent_key(block)?;
         health.defer(self.reclaim(blocks, Some(on.id)));
         let block = find()?;
-        self.lanes.lock().by_id.get_mut(on.id)?.revive_extent(blocks, block).then_some(())?;
+        let revive = |lane: &mut Lane| Some(lane.revive(blocks, lane.extent_key(block)?));
+        self.lanes.lock().by_id.get_mut(on.id).and_then(revive)?;
         if extents.extend(block, request.len) {
             return Some(block.start);
         }
@@ -79,7 +81,6 @@ impl Streams {
 
     /// Frees the live block that starts at `address`. `on_tracked` runs if it is tracked, before
     /// anybody can have it again. If an event fails, the block is gone all the same.
-    #[inline]
     pub fn free(
         &self,
         blocks: &Blocks,
@@ -102,7 +103,7 @@ impl Streams {
         }
         let found = blocks.set_state(address, State::Pending)?;
         let kind = if found.is_in_slab { Kind::SlabBlock } else { Kind::Extent };
-        self.note_use();
+        self.are_in_use.store(true, Relaxed);
         let lane = lanes.push(room, on.id, kind, found.range);
         let is_fence_due = lane.is_fence_due();
         if is_fence_due {
@@ -124,8 +125,8 @@ impl Streams {
             let mut lanes = self.lanes.lock();
             let room = lanes.reserve_use(books.heap, on.id)?;
             blocks.set_state(address, State::Tracked)?;
-            self.note_use();
-            lanes.add_use(room, address, on.id, on.stream);
+            self.are_in_use.store(true, Relaxed);
+            lanes.add_use(room, address, on);
             Ok(())
         })
     }
@@ -155,12 +156,5 @@ impl Streams {
 
     pub fn raw_lock(&self) -> &RawLock {
         self.lanes.raw()
-    }
-
-    #[inline]
-    fn note_use(&self) {
-        if !self.are_in_use() {
-            self.are_in_use.store(true, Relaxed);
-        }
     }
 }

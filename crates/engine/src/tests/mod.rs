@@ -1,5 +1,6 @@
 //! Seeded tests of the engine, with its assertions on. `c_tests/` tests the API.
 
+mod classes;
 mod device;
 mod model;
 mod properties;

@@ -149,7 +149,7 @@ fn periods_of_decay_look_at_a_long_ring_and_find_every_unused_slab_in_turn() {
     (0..blocks.len()).filter(is_freed).for_each(|index| pool.release(blocks[index]).unwrap());
     let recycled_after = |periods| {
         (0..periods).for_each(|_| pool.blocks.caches.collect(Scope::Decay, &pool.blocks.extents));
-        (256 * MIB - pool.blocks.extents.used()) / (64 * KIB)
+        (256 * MIB - pool.blocks.extents.totals().used) / (64 * KIB)
     };
     assert!(recycled_after(1) < 8);
     assert_eq!(recycled_after(16), 8);
@@ -198,7 +198,7 @@ fn a_growing_thread_lets_go_of_slabs_that_it_has_stopped_using() {
         pool.release(pool.malloc(size).unwrap()).unwrap();
     }
     let _live = fill(&pool, 64, 16 * MIB);
-    let used = pool.blocks.extents.used();
+    let used = pool.blocks.extents.totals().used;
     assert!(used < 17 * MIB, "{used} bytes");
 }
 
