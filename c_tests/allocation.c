@@ -75,7 +75,7 @@ TEST(calloc_does_not_touch_fresh_pages) {
   CHECK_EQ(block[256 * MIB - 1], 0);
 }
 
-/* Two pages of bookkeeping, the block's own, and a share of the front table. */
+/* Two pages of bookkeeping, the block's own, and a share of the page map. */
 TEST(a_pool_of_one_block_keeps_under_four_pages_resident) {
   need_real_kernel("resident memory");
   enum { POOLS = 1000 };

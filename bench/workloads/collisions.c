@@ -1,5 +1,5 @@
 /* Churn in a pool whose addresses are 16 GiB from those of another, full pool. That is where
- * libpool's front table wraps round. */
+ * the direct table of libpool's page map wraps round. */
 #include <sys/mman.h>
 
 #include "workloads/churn.h"

@@ -153,7 +153,7 @@ pub trait Source: Send + Sync {
     }
 
     /// Lengthens a whole allocation, contents and all, and says where it starts now. `None` leaves
-    /// it as it was. Under the atlas's lock and a pool's.
+    /// it as it was. Under the chunk map's lock and a pool's.
     fn remap(&self, _allocation: Range, _len: usize) -> Option<Address> {
         None
     }
@@ -174,17 +174,17 @@ pub trait Source: Send + Sync {
     /// Hears, under a pool's lock, that an allocation has gained purged gaps or has lost the last.
     fn note_sparse(&self, _allocation: Range, _sparse: bool) {}
 
-    /// The descriptor behind an address, if it is the source's and has one. Under the atlas's lock.
+    /// The descriptor behind an address, if it is the source's and has one. Under the chunk map's lock.
     fn backing(&self, _address: Address, _purpose: Purpose) -> Option<Backing> {
         None
     }
 
-    /// Whether the CPU may touch an address of the source's at any time. Under the atlas's lock.
+    /// Whether the CPU may touch an address of the source's at any time. Under the chunk map's lock.
     fn is_host_accessible_at(&self, _address: Address) -> bool {
         self.traits().host_accessible
     }
 
-    /// What has killed a provider whose memory this one has handed out. Under the atlas's lock.
+    /// What has killed a provider whose memory this one has handed out. Under the chunk map's lock.
     fn fatal_fault_below(&self) -> Option<&Fault> {
         None
     }

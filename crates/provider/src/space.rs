@@ -14,7 +14,7 @@ pub struct Space {
 
 impl Space {
     pub fn new(whole: Range) -> Self {
-        Self { whole, ranges: Ranges::new() }
+        Self { whole, ranges: Ranges::default() }
     }
 
     /// `what` is the word for the space, in a message.

@@ -59,7 +59,7 @@ impl Subject {
                         buffer.reserve(size + skew);
                         (buffer.as_mut_ptr().cast(), 0)
                     } else {
-                        // Above any mapping, and so far apart that the two share front entries.
+                        // Above any mapping, and so far apart that the two share entries of the direct table.
                         let start = std::ptr::without_provenance_mut((1 << 57) + (index << 34));
                         (start, PROVIDER_FLAG_NO_HOST_ACCESS)
                     };
