@@ -1,4 +1,6 @@
 // What the child of a fork may do with its parent's pools.
+#include <stdatomic.h>
+
 #include "support/fixtures.h"
 
 static mock_t *mock;
@@ -115,4 +117,31 @@ static void destroy_unused_provider(void *unused) {
 TEST(a_child_cannot_run_a_shared_providers_destroy) {
   mock = new_mock(.flags = PROVIDER_FLAG_SHARED);
   in_child(destroy_unused_provider, NULL);
+}
+
+static atomic_bool is_done_freeing;
+
+static void *free_large_blocks(void *unused) {
+  while (!is_done_freeing) CHECK_OK(pool_free(pool, BLOCK(pool_malloc(pool, 400 * KIB))));
+  return unused;
+}
+
+static void reset_and_count(void *unused) {
+  (void)unused;
+  CHECK_OK(pool_reset(pool));
+  CHECK_OK(pool_trim(pool, 0));
+  CHECK_EQ(stats_of(pool).pending_bytes, 0);
+}
+
+TEST(a_reset_in_the_child_ends_a_free_that_the_fork_cut_short) {
+  FOR_EACH(is_debug, false, true) {
+    pool = new_pool(NULL, .flags = is_debug ? POOL_FLAG_DEBUG : 0);
+    if (!is_debug) CHECK_OK(pool_start_profile(pool, 1000));
+    pthread_t thread;
+    is_done_freeing = false;
+    CHECK_EQ(pthread_create(&thread, NULL, free_large_blocks, NULL), 0);
+    for (int i = 0; i < (is_emulated() ? 5 : 200); i++) in_child(reset_and_count, NULL);
+    is_done_freeing = true;
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+  }
 }

@@ -1,4 +1,6 @@
 // A pool that draws on another: a budget within a budget.
+#include <signal.h>
+
 #include "support/composed.h"
 
 TEST(a_small_child_takes_little_and_gives_it_all_back) {
@@ -53,6 +55,20 @@ static bool raise_limit(void *user, pool_t *pool, size_t size, pool_result_t rea
 TEST(the_parents_pressure_callback_can_save_the_child) {
   pool_t *parent = new_pool(NULL, .limit = MIB, .on_pressure = raise_limit);
   BLOCK(pool_malloc(new_pool(new_lender(parent)), 2 * MIB));
+}
+
+static bool check_surroundings(void *caller, pool_t *pool, size_t size, pool_result_t reason) {
+  sigset_t blocked;
+  CHECK_EQ(pthread_sigmask(SIG_BLOCK, NULL, &blocked), 0);
+  CHECK(!sigismember(&blocked, SIGINT));
+  CHECK_LT((size_t)((char *)caller - (char *)__builtin_frame_address(0)), 64 * KIB);
+  return raise_limit(NULL, pool, size, reason);
+}
+
+TEST(an_outer_pools_callback_has_the_callers_stack_and_signals) {
+  void *frame = __builtin_frame_address(0);
+  pool_t *pool = new_pool(NULL, .limit = MIB, .on_pressure = check_surroundings, .user = frame);
+  BLOCK(pool_malloc(new_pool(new_lender(new_pool(new_lender(pool)))), 2 * MIB));
 }
 
 TEST(a_parent_with_loans_cannot_be_destroyed_or_reset) {

@@ -15,7 +15,7 @@ static void require_hook(void) {
 static mock_t *mock;
 static provider_t *fixed;
 static pool_t *pool, *bystander;
-static void *small, *large, *outsized, *parked, *direct, *out;
+static void *small, *large, *outsized, *in_full_slab, *direct, *out;
 static char buffer[64 * KIB];
 
 static void set_the_scene(void) {
@@ -26,7 +26,7 @@ static void set_the_scene(void) {
   small = BLOCK(pool_malloc(pool, 48));
   large = BLOCK(pool_malloc(pool, MIB));
   outsized = BLOCK(pool_malloc(pool, 8 * MIB));
-  parked = allocate_many(pool, 1000, 1024).at[0];
+  in_full_slab = allocate_many(pool, 1000, 1024).at[0];
   free_all(pool, allocate_many(pool, 100, 5000));
   CHECK_OK(provider_alloc(fixed, 64, 0, &direct));
   exception_clear();
@@ -102,6 +102,19 @@ static void check_panics(const char *name, pool_result_t (*call)(void), bool poo
   }
 }
 
+TEST(a_pool_that_halts_while_lending_can_be_destroyed) {
+  require_hook();
+  for (size_t nth = 1;; nth++) {
+    provider_t *lender;
+    CHECK_OK(provider_create_from_pool(pool = new_pool(NULL), NULL, &lender));
+    pool_t *child = new_pool(lender);
+    arm_panic(nth);
+    CHECK(!pool_malloc(child, MIB));
+    if (has_halted()) break;
+  }
+  CHECK_OK(pool_destroy(pool));
+}
+
 #define PANIC_TEST(name, call, result, pool_survives)       \
   static pool_result_t call_##name(void) { return result; } \
   TEST(name) { check_panics(#call, call_##name, pool_survives); }
@@ -116,7 +129,7 @@ RETURNING_BLOCK(in_aligned_malloc, pool_aligned_malloc(pool, 200, MIB))
 RETURNING_BLOCK(in_realloc_that_moves, pool_realloc(pool, large, 6 * MIB))
 RETURNING_BLOCK(in_realloc_that_shrinks, pool_realloc(NULL, large, MIB / 2))
 RETURNING_CODE(in_free_of_a_small_block, pool_free(NULL, small))
-RETURNING_CODE(in_free_into_a_full_slab, pool_free(NULL, parked))
+RETURNING_CODE(in_free_into_a_full_slab, pool_free(NULL, in_full_slab))
 RETURNING_CODE(in_free_of_a_large_block, pool_free(pool, large))
 RETURNING_CODE(in_free_of_an_outsized_block, pool_free(pool, outsized))
 RETURNING_CODE(in_a_bad_free, pool_free(pool, &out))

@@ -229,12 +229,14 @@ TEST(a_walk_leaves_out_what_is_lent_to_another_pool) {
 }
 
 TEST(a_profile_makes_a_pool_hold_no_more) {
-  FOR_EACH(size, 4 * KIB, 200 * KIB) {
-    pool_t *pool = new_pool(NULL);
-    CHECK_OK(pool_start_profile(pool, size));
-    for (int round = 0; round < 3; round++) free_all(pool, allocate_many(pool, 300, size));
-    size_t held = stats_of(pool).peak_reserved_bytes;
-    for (int round = 0; round < 30; round++) free_all(pool, allocate_many(pool, 300, size));
-    CHECK_EQ(stats_of(pool).peak_reserved_bytes, held);
+  FOR_EACH(size, 256, 4 * KIB, 200 * KIB) {
+    size_t peaks[2], count = size < 8 * KIB ? 300 : 100;
+    FOR_EACH(is_profiled, false, true) {
+      pool_t *pool = new_pool(NULL);
+      if (is_profiled) CHECK_OK(pool_start_profile(pool, size));
+      for (int round = 0; round < 33; round++) free_all(pool, allocate_many(pool, count, size));
+      peaks[is_profiled] = stats_of(pool).peak_reserved_bytes;
+    }
+    CHECK_LE(peaks[true], peaks[false]);
   }
 }

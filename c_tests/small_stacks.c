@@ -125,10 +125,20 @@ TEST(loading_a_driver_fits) {
   on_small_stack(load_drivers);
 }
 
-static void use_4_kib(void *calls, const exception_info_t *info) {
-  volatile char bytes[4 * KIB];
-  for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = info->what[0];
-  ++*(int *)calls;
+static void use_much_stack(int *calls) {
+  volatile char bytes[200 * KIB];
+  for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (char)i;
+  ++*calls;
+}
+
+static void greedy_handler(void *calls, const exception_info_t *info) {
+  CHECK_EQ(info->code, POOL_ERROR_LIMIT_EXCEEDED);
+  use_much_stack(calls);
+}
+
+static bool greedy_callback(void *calls, pool_t *pool, size_t size, pool_result_t reason) {
+  (void)pool, (void)size, (void)reason;
+  return use_much_stack(calls), false;
 }
 
 static void *fail_once(void *unused) {
@@ -136,12 +146,13 @@ static void *fail_once(void *unused) {
   return unused;
 }
 
-TEST(the_error_handler_has_room_of_its_own) {
+TEST(callbacks_have_room_of_their_own) {
+  need_real_kernel("MADV_POPULATE_READ");
   int calls = 0;
-  pool = new_pool(NULL, .limit = 16 * MIB);
-  exception_set_handler(use_4_kib, &calls);
+  pool = new_pool(NULL, .limit = 16 * MIB, .on_pressure = greedy_callback, .user = &calls);
+  exception_set_handler(greedy_handler, &calls);
   on_small_stack(fail_once);
-  CHECK_EQ(calls, 1);
+  CHECK_EQ(calls, 2);
 }
 
 static void *use_nested(void *unused) {

@@ -58,8 +58,6 @@ pub const FRESH_BYTES: usize = 16 * KIB;
 /// The sweep goes back to a bookmarked slab once that has drained, which keeps a hot loop to a few
 /// slabs and is worth 6% on `scattered`. The bookmark moves after this many changes of slab.
 pub const CHANGES_PER_BOOKMARK: u8 = 64;
-/// A slab with fewer blocks is often drained by chance, and is not worth going back to.
-pub const BLOCKS_WORTH_A_BOOKMARK: usize = 32;
 /// A batch takes this many adjacent blocks or more at once. Fewer would not fill a word of states.
 pub const SHORTEST_RUN: usize = 8;
 /// Sizes up to this find their bin in a table, which saves arithmetic and costs each pool 130 bytes.

@@ -76,8 +76,10 @@ impl Error {
         if let Detail::Finding(finding) = self.slot.as_deref()? { Some(finding) } else { None }
     }
 
+    /// Or may be, if it has only its code.
     pub fn is_wrong_pool(&self) -> bool {
-        matches!(self.slot.as_deref(), Some(Detail::WrongPool(_)))
+        let may_be = self.code == Code::InvalidPointer;
+        self.slot.as_deref().map_or(may_be, |detail| matches!(detail, Detail::WrongPool(_)))
     }
 
     pub fn is_incident(&self) -> bool {
@@ -103,7 +105,8 @@ impl Error {
     }
 
     pub fn is_shortage(&self) -> bool {
-        self.bytes_wanted().is_some()
+        let may_be = matches!(self.code, Code::OutOfMemory | Code::LimitExceeded);
+        self.slot.as_ref().map_or(may_be, |_| self.bytes_wanted().is_some())
     }
 
     /// For a call that only asks about a block, a freed one is no double free.
@@ -238,5 +241,15 @@ mod tests {
         let error = Error { code: Code::LimitExceeded, slot: None };
         assert_eq!(error.to_detail().code(), Code::LimitExceeded);
         assert_eq!(error.to_string(), "there was no memory to record why");
+    }
+
+    #[test]
+    fn an_error_with_no_slot_is_still_recovered_from() {
+        let bare = |code| Error { code, slot: None };
+        assert!(bare(Code::LimitExceeded).is_shortage() && bare(Code::OutOfMemory).is_shortage());
+        assert!(!bare(Code::DoubleFree).is_shortage() && !bare(Code::DoubleFree).is_wrong_pool());
+        assert!(
+            bare(Error::wrong_pool(&crate::Identity::new(Address(16), b"")).code).is_wrong_pool()
+        );
     }
 }

@@ -79,7 +79,7 @@ pub unsafe extern "C" fn provider_create_from_pool(
         Scene::new("provider_create_from_pool").on(cast::pool(parent)).run(|scene| {
             let (parent, options, out) =
                 (scene.pool()?, cast::read_versioned(options)?, Output::new(out, "out")?);
-            create(cast::text(options.name, b"pool"), Ok(Lender::new(&parent)?), out)
+            create(cast::text(options.name, b"pool"), Ok(Lender::new(parent)?), out)
         })
     }
 }

@@ -36,7 +36,7 @@ impl Drop for Uncancellable {
 pub fn call_host<T>(callback: impl FnOnce() -> T) -> T {
     super::lock::debug_assert_none_held();
     let _inside = (Uncancellable::new(), super::tls::IN_CALLBACK.raise());
-    callback()
+    super::side_stack::run_with_room(callback)
 }
 
 /// Reads an environment variable without allocating. Set-user-ID programs have none.

@@ -1,34 +1,113 @@
-//! A stack for what takes more than a small thread or coroutine has: reading symbols, loading a
-//! driver, and passing through pools that are nested without bound.
+//! A stack for what takes more than a small thread or coroutine has: reading symbols, and
+//! loading a driver. A small thread also gets one for the host's code, whose needs are unknown.
 //!
 //! `swapcontext` would do, but AddressSanitizer prints a warning at its first use.
 
 use super::checkers::{Request, ask_valgrind};
 use super::{memory, process, tls};
+use nix::errno::Errno;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub const SIZE: usize = 2 << 20;
 /// Whole pages on any machine.
 const GUARD: usize = 64 << 10;
+/// A thread that has less than this left, when it first matters, is small.
+const ENOUGH: usize = 48 << 10;
+const ROOMY: usize = 1;
+const SMALL: usize = 2;
+
+/// A stack that nobody is on, or 0. A small thread needs one at every call to a driver.
+static SPARE: AtomicUsize = AtomicUsize::new(0);
 
 /// Runs `work` on a stack of its own, or returns `None` if there is no memory for one.
 pub fn run<T>(work: &mut dyn FnMut() -> T) -> Option<T> {
     // A collector's handler would take this stack for the thread's.
     process::with_signals_blocked(|| match tls::ON_SIDE_STACK.is_raised() {
         true => Some(work()),
-        false => run_on_new(work),
+        false => Some(Stack::map()?.run(work)),
     })
 }
 
-fn run_on_new<T>(work: &mut dyn FnMut() -> T) -> Option<T> {
-    let guard = memory::map(GUARD + SIZE).ok()?;
-    // SAFETY: the mapping is this call's alone, and is unmapped only once the work has returned.
-    let outcome = unsafe {
-        let outcome = memory::forbid(guard, GUARD).map(|()| run_on(guard + GUARD, work));
-        let _ = memory::unmap(guard, GUARD + SIZE);
-        outcome
+/// Runs `work`, on a stack of its own if this thread's is small and there is memory for one.
+/// Signals stay as they are, since it may wait or start threads.
+#[inline(always)]
+pub fn run_with_room<T>(work: impl FnOnce() -> T) -> T {
+    if tls::STACK_ROOM.get() == ROOMY {
+        return work();
+    }
+    let (mut work, mut done) = (Some(work), None);
+    run_if_maybe_small(&mut || done = work.take().map(|work| work()));
+    done.expect("the work has run")
+}
+
+#[cold]
+fn run_if_maybe_small(work: &mut dyn FnMut()) {
+    if tls::ON_SIDE_STACK.is_raised() {
+        return work();
+    }
+    if tls::STACK_ROOM.get() == 0 {
+        tls::STACK_ROOM.set(if is_guard_near() { SMALL } else { ROOMY });
+    }
+    match (tls::STACK_ROOM.get() == SMALL).then(Stack::spare_or_new).flatten() {
+        Some(mut stack) => {
+            stack.run(work);
+            stack.keep_as_spare();
+        }
+        None => work(),
+    }
+}
+
+/// `pthread_getattr_np` would know, but it calls malloc under a lock, and malloc may be a pool.
+fn is_guard_near() -> bool {
+    let (page, errno) = (memory::page_size(), Errno::last_raw());
+    let top = (&raw const page).addr() & !(page - 1);
+    let is_refused = |start: usize, len: usize| {
+        // SAFETY: it changes no byte.
+        unsafe { libc::madvise(start as *mut _, len, libc::MADV_POPULATE_READ) != 0 }
     };
-    Some(outcome.ok()?.unwrap_or_else(|panic| resume_unwind(panic)))
+    let len = ENOUGH.next_multiple_of(page);
+    // The main stack grows. Any other is below its thread's descriptor, even after a fork.
+    // SAFETY: it has no conditions.
+    let has_guard = !cfg!(any(loom, miri)) && top <= unsafe { libc::pthread_self() } as usize;
+    // Before Linux 5.14, any range is refused.
+    let is_near = has_guard && is_refused(top - len, len) && !is_refused(top, page);
+    Errno::set_raw(errno);
+    is_near
+}
+
+/// A mapping of a guard, and a stack above it.
+struct Stack(usize);
+
+impl Stack {
+    fn map() -> Option<Self> {
+        let stack = Self(memory::map(GUARD + SIZE).ok()?);
+        // SAFETY: the start of a new mapping.
+        unsafe { memory::forbid(stack.0, GUARD) }.ok().map(|()| stack)
+    }
+
+    fn spare_or_new() -> Option<Self> {
+        Some(SPARE.swap(0, Acquire)).filter(|&spare| spare != 0).map(Self).or_else(Self::map)
+    }
+
+    fn keep_as_spare(self) {
+        if SPARE.compare_exchange(0, self.0, Release, Relaxed).is_ok() {
+            std::mem::forget(self);
+        }
+    }
+
+    fn run<T>(&mut self, work: &mut dyn FnMut() -> T) -> T {
+        // SAFETY: the stack is borrowed mutably.
+        unsafe { run_on(self.0 + GUARD, work) }.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        // SAFETY: it is this one's own, and nobody is on it.
+        let _ = unsafe { memory::unmap(self.0, GUARD + SIZE) };
+    }
 }
 
 /// # Safety

@@ -27,8 +27,6 @@ pub struct Bin {
     groups: Cell<u8>,
     /// What sweeping a group must find to break even.
     price: Cell<u8>,
-    /// Whether the slab is the only one in the sweep, which then goes round it again.
-    is_alone: Cell<bool>,
     /// How much of the group at `base` must be free again for the sweep not to move on.
     enough_to_stay: Cell<u8>,
     found_any: Cell<bool>,
@@ -125,7 +123,8 @@ impl Bin {
         if blocks < ready {
             let rest = (0..blocks).fold(self.mask.get(), |mask, _| mask & (mask - 1));
             self.mask.set(self.mask.get() ^ rest);
-            // The next sweep finds the rest again.
+            // The next sweep finds the rest again. It is paid for, or sampling would grow the ring.
+            self.earn(self.price.get().into());
             self.next_group.set(((self.states.get().0 - self.slab_states.get().0) / GROUP) as u8);
         }
         let safe = blocks.saturating_sub(ready + per_sweep);
@@ -166,14 +165,7 @@ impl Bin {
         if self.found_any() && self.stay() {
             return true;
         }
-        loop {
-            let mut group = usize::from(self.next_group.get());
-            if group >= groups {
-                if !self.is_alone.get() || self.is_in_debt() {
-                    return false;
-                }
-                group = 0;
-            }
+        for group in usize::from(self.next_group.get())..groups {
             // SAFETY: the group is one of the current slab's.
             let mask = unsafe { self.slab_states.get().skip_groups(group).free_mask() };
             let found = cpu::count_ones(mask);
@@ -184,6 +176,7 @@ impl Bin {
                 return true;
             }
         }
+        false
     }
 
     /// Takes the last group's blocks again if most are back already, and so in the CPU's cache.
@@ -214,7 +207,6 @@ impl Bin {
         self.next_group.set(0);
         self.groups.set(slab.groups() as u8);
         self.price.set((rate * slab.count().min(GROUP) / GROUP).max(1) as u8);
-        self.is_alone.set(ring_len == 1);
         self.found_any.set(false);
     }
 

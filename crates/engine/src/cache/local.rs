@@ -69,7 +69,6 @@ impl Cache {
 #[derive(Clone, Copy)]
 pub struct Shortfall {
     pub slabs: usize,
-    has_ring: bool,
 }
 
 /// The bookkeeping that adding a slab takes.
@@ -80,7 +79,7 @@ pub struct SlabRoom {
 
 impl Shortfall {
     pub fn reserve(self, books: &Books) -> Result<SlabRoom, HeapFull> {
-        let ring = (!self.has_ring).then(|| books.heap.reserve()).transpose()?;
+        let ring = (self.slabs == 0).then(|| books.heap.reserve()).transpose()?;
         Ok(SlabRoom { ring, slab: books.heap.reserve()? })
     }
 }
@@ -108,11 +107,9 @@ impl<'a> Own<'a> {
         self.0.refilled.set(self.0.refilled.get() | 1 << class.index());
         while bin.is_empty() && !bin.sweep() {
             let mut rings = self.0.rings.lock();
-            let Some(ring) = &mut rings[class.index()] else {
-                return Err(Shortfall { slabs: 0, has_ring: false });
-            };
+            let ring = rings[class.index()].as_mut().ok_or(Shortfall { slabs: 0 })?;
             if !ring.advance(bin) {
-                return Err(Shortfall { slabs: ring.len(), has_ring: true });
+                return Err(Shortfall { slabs: ring.len() });
             }
         }
         Ok(())

@@ -199,12 +199,7 @@ impl Ring {
                 }
                 self.changes_since_bookmark += 1;
             }
-            _ => {
-                let is_worth_it =
-                    |&at: &At| self.slab(at).count() >= policy::BLOCKS_WORTH_A_BOOKMARK;
-                self.bookmark = self.active.front().filter(is_worth_it);
-                self.changes_since_bookmark = 0;
-            }
+            _ => (self.bookmark, self.changes_since_bookmark) = (self.active.front(), 0),
         }
     }
 

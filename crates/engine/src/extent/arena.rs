@@ -2,7 +2,7 @@
 
 use super::chunk::Chunk;
 use super::{Found, State, Usage};
-use crate::policy;
+use crate::policy::{self, LEAST_GROWTH_PER_COLLECTION};
 use pool_base::records::{Blank, Cursor, Heap, HeapFull, Ranges, Region, Search, Side, Span};
 use pool_base::{Address, Range};
 use pool_error::Cause;
@@ -10,6 +10,7 @@ use pool_error::Cause;
 pub type Extent = Span<Chunk, Usage>;
 pub type Spares = pool_base::records::Spares<Chunk, Usage>;
 
+#[derive(Default)]
 pub struct Arena {
     /// Changed only through an [`Edit`], which keeps the accounts.
     extents: Ranges<Chunk, Usage>,
@@ -57,13 +58,6 @@ pub struct Accounts {
 }
 
 impl Arena {
-    #[inline(always)]
-    pub fn new() -> Self {
-        let mut accounts = Accounts::default();
-        accounts.set_watermark(0);
-        Self { extents: Ranges::new(), accounts }
-    }
-
     pub fn extents(&self) -> &Ranges<Chunk, Usage> {
         &self.extents
     }
@@ -114,14 +108,14 @@ impl Arena {
         Edit { extent, accounts: &mut self.accounts }
     }
 
-    pub fn free_all(&mut self) {
+    pub fn free_all(&mut self, keeps_pending: bool) {
         let Some(extent) = self.extents.first_from_mut(Address(0)) else { return };
         let mut edit = Edit { extent, accounts: &mut self.accounts };
         loop {
-            if let Some(Usage::Loan | Usage::Block { state: State::Live | State::Tracked, .. }) =
-                edit.usage()
-            {
-                edit.free();
+            match edit.usage() {
+                Some(Usage::PENDING) if keeps_pending => {}
+                Some(Usage::Loan | Usage::Block { .. }) => _ = edit.free(),
+                _ => {}
             }
             let Some(next) = edit.extent.into_next() else { return };
             edit.extent = next;
@@ -153,7 +147,7 @@ impl Accounts {
     /// Whether using `len` more bytes passes the watermark, which then moves on.
     #[inline(always)]
     pub fn passes_watermark(&mut self, len: usize) -> bool {
-        let passes = self.totals.used + len > self.watermark;
+        let passes = self.totals.used + len > self.watermark.max(LEAST_GROWTH_PER_COLLECTION);
         if passes {
             self.set_watermark(len);
         }
@@ -163,7 +157,7 @@ impl Accounts {
     pub fn set_watermark(&mut self, about_to_use: usize) {
         let usage = self.totals.used + about_to_use;
         let step = usage / policy::USAGE_PER_COLLECTION;
-        self.watermark = usage + step.max(policy::LEAST_GROWTH_PER_COLLECTION);
+        self.watermark = usage + step.max(LEAST_GROWTH_PER_COLLECTION);
     }
 
     /// What `extent`, which holds `address`, is to a caller that takes it for a live block.

@@ -51,8 +51,8 @@ impl Extents {
             chunk_size,
             limit: AtomicUsize::new(usize::MAX),
             books,
-            transfers: Transfers::new(),
-            arena: Lock::new(Rank::Arena, Arena::new()),
+            transfers: Transfers::default(),
+            arena: Lock::new(Rank::Arena, Arena::default()),
         }
     }
 
@@ -161,9 +161,9 @@ impl Extents {
         self.shed_if_outsized(arena, emptied)
     }
 
-    /// Frees every live block, and any loan that a fork has cut short.
-    pub fn free_all(&self) {
-        self.arena.lock().free_all();
+    /// Frees every block, and any loan or free that a fork has cut short.
+    pub fn free_all(&self, keeps_pending: bool) {
+        self.arena.lock().free_all(keeps_pending);
     }
 
     pub fn raw_lock(&self) -> &RawLock {

@@ -5,11 +5,13 @@
 
 use super::arena::Arena;
 use crate::policy::LONGEST_WAIT_MS;
+use pool_base::Address;
 use pool_base::sync::AtomicUsize;
 use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
 use pool_base::sys::{clock, tls};
 use pool_error::{Cause, Error};
 
+#[derive(Default)]
 pub struct Transfers {
     /// Bytes asked for and not yet held. Rises only under the arena's lock.
     promised: AtomicUsize,
@@ -32,11 +34,6 @@ pub struct Transfer<'a> {
 }
 
 impl Transfers {
-    pub(super) fn new() -> Self {
-        let [promised, started, ended, succeeded] = [0; 4].map(AtomicUsize::new);
-        Self { promised, started, ended, succeeded }
-    }
-
     pub fn promised(&self) -> usize {
         self.promised.load(Relaxed)
     }
@@ -45,7 +42,7 @@ impl Transfers {
         self.promised.fetch_add(promised, Relaxed);
         self.started.fetch_add(1, Relaxed);
         let outer = tls::IN_TRANSIT.get();
-        tls::IN_TRANSIT.set(self.name());
+        tls::IN_TRANSIT.set(Address::of(self).0);
         Transfer { transfers: self, promised, outer }
     }
 
@@ -62,15 +59,11 @@ impl Transfers {
                 && now.ended != before.ended
     }
 
-    fn name(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
-
     /// Waits for those under way, unless one of them is this thread's own.
     pub fn wait(&self) {
         let started = self.started.load(Relaxed);
         let is_pending = || self.ended.load(Acquire) < started;
-        if is_pending() && tls::IN_TRANSIT.get() != self.name() {
+        if is_pending() && tls::IN_TRANSIT.get() != Address::of(self).0 {
             let deadline = clock::now_ms() + LONGEST_WAIT_MS;
             while is_pending() && clock::now_ms() < deadline {
                 clock::nap();

@@ -78,7 +78,8 @@ impl Profile {
 impl Profiler {
     #[inline(always)]
     pub fn new() -> Self {
-        let [interval, generation, bytes_to_go] = [0; 3].map(AtomicUsize::new);
+        // A new countdown's generation is 0, and must differ from any that it can read.
+        let [interval, generation, bytes_to_go] = [0, 1, 0].map(AtomicUsize::new);
         let profile = Lock::new(Rank::Profile, Profile::default());
         Self { interval, generation, bytes_to_go, profile }
     }

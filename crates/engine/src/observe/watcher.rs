@@ -180,7 +180,8 @@ impl Watcher {
             (count, bytes, from) = (count + 1, bytes + block.len, block.start + 1);
             largest =
                 largest.filter(|(other, _)| other.len >= block.len).or(Some((block, history)));
-            let room = room.filter(|_| blocks.set_state(block.start, State::Pending).is_ok());
+            // It is pending already if a fork has cut its free short.
+            room.inspect(|_| _ = blocks.set_state(block.start, State::Pending));
             records.free(blocks, block.start, site, room);
         }
         let misuse = Misuse::Leak { blocks: count, bytes };

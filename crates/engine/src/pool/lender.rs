@@ -19,8 +19,19 @@ pub struct Lender {
     parents_provider: Share,
 }
 
+/// One of a pool's count of loans. It ends in a panic too, so that the pool can be destroyed.
+struct Loan<'a>(&'a Pool);
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.0.loans.fetch_sub(1, Release);
+    }
+}
+
 impl Lender {
-    pub fn new(parent: &Pool) -> Result<Self> {
+    /// # Safety
+    /// As a source, it is given back only what it has lent, and once.
+    pub unsafe fn new(parent: &Pool) -> Result<Self> {
         parent.check_usable()?;
         Ok(Self { parent: *parent.identity(), parents_provider: parent.provider().clone() })
     }
@@ -31,16 +42,14 @@ impl Lender {
         parent.ok_or(Cause::InvalidState("it has been destroyed"))?.loans.fetch_add(1, Relaxed);
         drop(map);
         // SAFETY: a pool that has a loan out cannot be destroyed.
-        let parent = unsafe { &*self.parent.handle.pointer::<Pool>() };
-        in_parent(&mut || parent.lend(bid)).inspect_err(|_| _ = parent.loans.fetch_sub(1, Release))
+        let loan = Loan(unsafe { &*self.parent.handle.pointer() });
+        in_parent(|| loan.0.lend(bid)).inspect(|_| std::mem::forget(loan))
     }
 
     fn end_loan(&self, range: Range, may_shed: bool) -> Outcome {
-        // SAFETY: a source is given only its own allocations, so the parent has a loan out.
-        let parent = unsafe { &*self.parent.handle.pointer::<Pool>() };
-        let taken_back = in_parent(&mut || parent.take_back(range.start, may_shed));
-        parent.loans.fetch_sub(1, Release);
-        taken_back.map_err(|error| self.blame_parent(error))
+        // SAFETY: the promise to `new`, so the parent has a loan out.
+        let loan = Loan(unsafe { &*self.parent.handle.pointer() });
+        in_parent(|| loan.0.take_back(range.start, may_shed)).map_err(|it| self.blame_parent(it))
     }
 
     #[inline(never)]
@@ -53,11 +62,11 @@ impl Lender {
 }
 
 /// Each pool that a call passes through takes a fifth of a small thread's stack. So from the second
-/// parent on, the call goes on on a side stack.
-fn in_parent<T>(work: &mut dyn FnMut() -> T) -> T {
+/// parent on, such a thread goes on on a side stack.
+fn in_parent<T>(work: impl FnOnce() -> T) -> T {
     let is_deep = tls::IN_PARENT_POOL.is_raised();
     let _inside = tls::IN_PARENT_POOL.raise();
-    is_deep.then(|| side_stack::run(work)).flatten().unwrap_or_else(work)
+    if is_deep { side_stack::run_with_room(work) } else { work() }
 }
 
 impl Pool {

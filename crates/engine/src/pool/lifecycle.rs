@@ -124,7 +124,8 @@ impl Pool {
         self.profiler.end_all();
         // SAFETY: the caller's promise.
         unsafe { caches.reset(extents) };
-        extents.free_all();
+        // Only such a watcher has left blocks in quarantine.
+        extents.free_all(self.watcher.as_deref().is_some_and(Watcher::sees_strays));
         // No other block could ever use those chunks.
         if self.provider().traits.chunk_per_block {
             extents.shed_empty_chunks()?;

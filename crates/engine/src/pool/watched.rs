@@ -81,7 +81,7 @@ impl Pool {
         };
         moved
             .and_then(|new| self.move_to(Range { len: old.len.min(size), ..old }, new))
-            .or_else(|error| if resize_in_place() { Ok(address) } else { Err(error) })
+            .or_else(|error| (resize_in_place() || size <= old.len).then_some(address).ok_or(error))
     }
 
     fn place_guarded(&self, wanted: &Wanted) -> Option<Address> {

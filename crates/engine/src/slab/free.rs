@@ -41,14 +41,8 @@ pub unsafe fn live_size(entry: &Entry, pool: Address, address: Address) -> Optio
 
 #[inline(always)]
 fn free_if_live(hit: Option<Hit<'_>>) -> bool {
-    match hit {
-        // Not one atomic step: that would halve the speed, to catch only simultaneous double frees.
-        Some(hit) if is_live(&hit) => {
-            hit.state.store(State::Free as u8, Release);
-            true
-        }
-        _ => false,
-    }
+    // Not one atomic step: that would halve the speed, to catch only simultaneous double frees.
+    hit.filter(is_live).inspect(|hit| hit.state.store(State::Free as u8, Release)).is_some()
 }
 
 #[inline(always)]

@@ -51,7 +51,7 @@ fn recycle(world: &World) -> Address {
 /// The ways through the direct table. Apart, their searches add up rather than multiply.
 const SHORTCUTS: [fn(&Pool, Address) -> bool; 2] = [
     // SAFETY: the pool is borrowed.
-    |pool, address| unsafe { free_run(pool, &[address]) == 1 },
+    |pool, address| unsafe { free_run(Address::of(pool), &[address]) == 1 },
     // SAFETY: the same.
     |pool, address| unsafe { free_fast(pool, address) },
 ];
@@ -271,5 +271,16 @@ fn an_heir_meets_a_trim_of_the_cache_that_it_inherits() {
             assert!(heir.join().is_some());
         });
         assert_eq!(world.pool.cache_count(), 1);
+    });
+}
+
+#[test]
+fn a_refill_meets_the_start_of_a_profile() {
+    model(&[HERE], 2, |world| {
+        world.race(|| {
+            let starter = world.spawn(|world| world.pool.start_profile(Some(1 << 30)).unwrap());
+            assert!(world.allocate(EIGHTH).is_some());
+            starter.join();
+        });
     });
 }

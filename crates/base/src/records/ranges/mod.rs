@@ -124,8 +124,8 @@ pub struct Ranges<R, U: Copy> {
 // SAFETY: it owns its spans and regions, and nothing else leads to them.
 unsafe impl<R: Send, U: Copy + Send> Send for Ranges<R, U> {}
 
-impl<R, U: Copy> Ranges<R, U> {
-    pub const fn new() -> Self {
+impl<R, U: Copy> Default for Ranges<R, U> {
+    fn default() -> Self {
         Self {
             spans: ByAddress::new(),
             holes: BySize::new(),
@@ -133,7 +133,9 @@ impl<R, U: Copy> Ranges<R, U> {
             stock: Stock::new(),
         }
     }
+}
 
+impl<R, U: Copy> Ranges<R, U> {
     #[inline(always)]
     pub fn spares(&mut self, heap: &Heap) -> Result<Spares<R, U>, HeapFull> {
         Ok(Spares([self.stock.take(heap)?, self.stock.take(heap)?]))

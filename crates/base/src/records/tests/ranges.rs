@@ -245,7 +245,7 @@ proptest! {
         steps in vec(step(), 1..scaled(600, 40)),
     ) {
         let (heap, size) = (TestHeap::new(), REGION * scale);
-        let mut subject = Subject { heap: &heap, ranges: Ranges::new(), model: Model(Vec::new()) };
+        let mut subject = Subject { heap: &heap, ranges: Ranges::default(), model: Model(Vec::new()) };
         for region in [1, 0, 2] {
             subject.add_region(Range { start: ORIGIN + region * size, len: size }, region);
         }
@@ -292,7 +292,7 @@ fn range(start: usize, len: usize) -> Range {
 #[test]
 fn a_quick_search_passes_over_many_misaligned_holes() {
     let heap = TestHeap::new();
-    let mut ranges = Ranges::new();
+    let mut ranges = Ranges::default();
     let misaligned = (0..10).map(|index| range(index * 64 + 1, 16));
     for hole in misaligned.chain([range(1024, 16), range(2049, 31)]) {
         add_region(&mut ranges, &heap, hole, ());
@@ -304,7 +304,7 @@ fn a_quick_search_passes_over_many_misaligned_holes() {
 #[test]
 fn dropping_the_ranges_drops_each_regions_data() {
     assert_gives_all_back(|heap| {
-        let (mut ranges, counted) = (Ranges::new(), Rc::new(()));
+        let (mut ranges, counted) = (Ranges::default(), Rc::new(()));
         for start in [0, 100, 200] {
             add_region(&mut ranges, heap, range(start, 100), counted.clone());
             carve(&mut ranges, heap, range(start + 10, 10));
@@ -317,7 +317,7 @@ fn dropping_the_ranges_drops_each_regions_data() {
 #[test]
 fn a_region_is_not_freed_while_an_empty_span_leads_to_it() {
     let heap = TestHeap::new();
-    let mut ranges = Ranges::new();
+    let mut ranges = Ranges::default();
     let spares = ranges.spares(&heap).unwrap();
     let mut cursor = add_region(&mut ranges, &heap, range(0, 100), ());
     cursor.occupy(1);
@@ -331,7 +331,7 @@ fn a_region_is_not_freed_while_an_empty_span_leads_to_it() {
 #[test]
 fn a_region_cannot_be_added_among_anothers_spans() {
     let heap = TestHeap::new();
-    let mut ranges = Ranges::new();
+    let mut ranges = Ranges::default();
     add_region(&mut ranges, &heap, range(0, 100), ());
     carve(&mut ranges, &heap, range(0, 50));
     assert!(panics(|| add_region(&mut ranges, &heap, range(60, 10), ()).range()));

@@ -34,9 +34,11 @@ pub const SYMBOLS_RESERVE: Word<13> = Word;
 pub const IN_CALLBACK: Word<14> = Word;
 /// Whether this call has passed from a pool to the one that it is within.
 pub const IN_PARENT_POOL: Word<15> = Word;
+/// Whether this thread's stack is roomy or small, or 0 until that matters.
+pub const STACK_ROOM: Word<16> = Word;
 #[cfg(feature = "test-hooks")]
-pub const PANIC_COUNTDOWN: Word<16> = Word;
-const WORDS: usize = 17;
+pub const PANIC_COUNTDOWN: Word<17> = Word;
+const WORDS: usize = 18;
 
 #[derive(Clone, Copy)]
 pub struct Word<const INDEX: usize>;
