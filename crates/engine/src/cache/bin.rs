@@ -97,18 +97,17 @@ impl Bin {
         self.groups.get() != 0
     }
 
-    #[inline(always)]
     pub(super) fn has_time(&self) -> bool {
         self.until_clock.get() > 0
     }
 
-    /// Whether it is time to look at the clock. If so, the count starts again.
+    /// Whether the bin has run out of time, in which case it gets more. One with no slab had none.
     pub(crate) fn clock_is_due(&self) -> bool {
         let is_due = !self.has_time();
         if is_due {
             self.until_clock.set(BLOCKS_PER_CLOCK);
         }
-        is_due
+        is_due && self.has_slab()
     }
 
     /// Blocks in the mask, and those that it may load before it takes the slow path. Only a take
@@ -224,7 +223,6 @@ impl Bin {
         self.load(group, mask, fresh);
     }
 
-    #[inline(always)]
     pub(super) fn found_any(&self) -> bool {
         self.found_any.get()
     }

@@ -24,7 +24,7 @@ use pool_base::sync::AtomicPtr;
 use pool_base::sync::Ordering::{Acquire, Release};
 use pool_base::sys::lock::RawLock;
 use pool_error::thread::{self, FAST_SLOTS};
-use slots::Slots;
+use slots::{Slot, Slots};
 
 const TABLE_STEP: usize = 16;
 type BinOffsets = [u16; BIN_TABLE_UP_TO / TABLE_STEP + 1];
@@ -234,9 +234,7 @@ impl Caches {
 
     /// Sends every thread's allocations down the slow path, for good.
     pub fn disable_bins(&self) {
-        self.iter()
-            .filter_map(|cache| self.slots.get(cache.thread.slot))
-            .for_each(|slot| slot.clear());
+        self.iter().filter_map(|cache| self.slots.get(cache.thread.slot)).for_each(Slot::clear);
     }
 
     /// Takes every slab out of the page map, for good.

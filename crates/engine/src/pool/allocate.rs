@@ -116,6 +116,7 @@ impl Pool {
     }
 
     /// A block that could be in a slab has its class's size as an extent too.
+    #[inline(always)]
     pub(super) fn good_size(&self, size: usize) -> usize {
         self.slab_class(size, 1).map_or_else(|| self.blocks.extents.good_size(size), Class::size)
     }
@@ -144,7 +145,7 @@ impl Pool {
     }
 
     /// An extent for the program, which the watcher and the profiler hear of.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn allocate_extent(&self, wanted: &Wanted) -> Result<Grant> {
         if wanted.size > MAX_SIZE {
             return Err(Cause::ImpossibleSize.into());

@@ -60,9 +60,9 @@ impl Class {
 
     /// The inverse, modulo 2^64, of the size's odd factor.
     pub fn inverse(self) -> u64 {
-        let odd = (self.size() >> self.size().trailing_zeros()) as u64;
-        // Newton's method doubles the number of right bits each round, from three.
-        (0..5).fold(odd, |guess, _| guess.wrapping_mul(2u64.wrapping_sub(odd.wrapping_mul(guess))))
+        const OF_1_3_5_7: [u64; 4] =
+            [1, 0xaaaa_aaaa_aaaa_aaab, 0xcccc_cccc_cccc_cccd, 0x6db6_db6d_b6db_6db7];
+        OF_1_3_5_7[(self.size() >> self.size().trailing_zeros()) / 2]
     }
 }
 

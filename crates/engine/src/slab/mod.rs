@@ -39,8 +39,10 @@ impl Slab {
         let Range { start, len } = lines.range();
         let count = (place.len as u32 / class.size() as u32).min(len as u32) as u16;
         let claim = Claim::new(pool, Range { len: usize::from(count) * class.size(), ..place })?;
-        // SAFETY: lines of that length, which no slab has.
-        unsafe { States(start).fill(0..len.next_multiple_of(GROUP), State::Fresh) };
+        for group in 0..len.div_ceil(GROUP) {
+            // SAFETY: lines of that length, which no slab has.
+            unsafe { States(start).skip_groups(group).fill(0..GROUP, State::Fresh) };
+        }
         Some(Self { claim, lines, count, offered: 0, class, is_full: false })
     }
 
