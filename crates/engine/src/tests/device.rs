@@ -5,7 +5,7 @@ use pool_error::{Code, NativeError};
 use pool_provider::os::OS;
 use pool_provider::{Bid, Grant, Outcome, Source, Traits};
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 /// No process has addresses with this bit.
 const DEVICE_BIT: usize = 1 << 55;
@@ -29,10 +29,12 @@ struct Books {
     backed_pages: BTreeSet<usize>,
 }
 
+/// A copy is the same device.
+#[derive(Clone)]
 pub struct Device {
     traits: Traits,
     capacity: usize,
-    books: Mutex<Books>,
+    books: Arc<Mutex<Books>>,
 }
 
 fn pages(range: Range) -> std::ops::Range<usize> {
@@ -41,10 +43,10 @@ fn pages(range: Range) -> std::ops::Range<usize> {
 
 impl Device {
     /// It can copy and fill, and has `capacity` bytes to back its addresses with.
-    pub fn new(capacity: usize, adjust: impl FnOnce(&mut Traits)) -> &'static Self {
+    pub fn new(capacity: usize, adjust: impl FnOnce(&mut Traits)) -> Self {
         let mut traits = Traits { granularity: PAGE, copies: true, fills: true, ..Traits::plain() };
         adjust(&mut traits);
-        Box::leak(Box::new(Self { traits, capacity, books: Mutex::default() }))
+        Self { traits, capacity, books: Arc::default() }
     }
 
     pub fn backed_bytes(&self) -> usize {
@@ -74,7 +76,7 @@ impl Device {
     }
 }
 
-impl Source for &'static Device {
+impl Source for Device {
     fn traits(&self) -> Traits {
         self.traits
     }

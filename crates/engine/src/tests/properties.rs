@@ -20,11 +20,11 @@ enum Memory {
     Scarce,
 }
 
-fn check(memory: Memory, max_shift: usize, make: impl Fn() -> (TestPool, Option<&'static Device>)) {
+fn check(memory: Memory, max_shift: usize, make: impl Fn() -> (TestPool, Option<Device>)) {
     let refusals = Cell::new(0);
     let outcome = TestRunner::new(seeded(5)).run(&script(max_shift), |script| {
         let (pool, device) = make();
-        let mut model = Model::new(&pool, device);
+        let mut model = Model::new(&pool, device.as_ref());
         model.run(&script);
         assert!(memory == Scarce || model.refusals == 0);
         refusals.update(|sum| sum + model.refusals);
@@ -38,7 +38,7 @@ fn check(memory: Memory, max_shift: usize, make: impl Fn() -> (TestPool, Option<
 fn check_device(memory: Memory, capacity: usize, adjust: impl Fn(&mut Traits)) {
     check(memory, 21, || {
         let device = Device::new(capacity, &adjust);
-        (TestPool::on(device, Options::default()), Some(device))
+        (TestPool::on(device.clone(), Options::default()), Some(device))
     })
 }
 

@@ -126,7 +126,7 @@ fn threads_share_a_limit() {
 #[test]
 fn threads_share_a_device_that_commits_and_purges() {
     let device = Device::new(48 * MIB, |traits| (traits.commits, traits.purges) = (true, true));
-    let pool = TestPool::on(device, Options::default());
+    let pool = TestPool::on(device.clone(), Options::default());
     stress(&pool, true);
     assert_eq!(pool.held(), device.backed_bytes());
 }
