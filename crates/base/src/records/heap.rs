@@ -60,9 +60,11 @@ impl Heap {
         self.0.lock().capacity()
     }
 
-    /// A good size for the next segment of a heap that has `capacity`.
+    /// A good size for the next segment of a heap that has `capacity`. A large one gets enough for
+    /// huge pages, or page faults would double a growing pool's 99.99th percentile.
     pub fn segment_wish(capacity: usize) -> usize {
-        capacity.next_power_of_two().clamp(2 * Self::MIN_SEGMENT, MIB)
+        let doubled = capacity.next_power_of_two().max(2 * Self::MIN_SEGMENT);
+        if doubled < MIB / 2 { doubled } else { 4 * MIB }
     }
 
     pub fn reserve<T>(&self) -> Result<Blank<T>, HeapFull> {
