@@ -5,6 +5,8 @@
 
 typedef struct {
   size_t capacity;
+  size_t granularity, min_alignment; /* as in provider_ops_t */
+  unsigned microseconds_to_allocate;
   size_t held, peak_held;
   size_t allocations;
 } device_t;

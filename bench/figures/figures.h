@@ -14,8 +14,13 @@ void measure_vector(void);
 void measure_failure(void);
 void measure_batch_calls(void);
 void measure_profile(void);
+void measure_spare_bytes(void);
+void measure_eviction(void);
+void measure_device_sleepers(void);
+void measure_device_herd(void);
 
 void report_under(const char *what, double measured, double target, const char *unit);
+void report_at_most(const char *what, double measured, double target, const char *unit);
 void report_at_least(const char *what, double measured, double target, const char *unit);
 
 #define REQUIRE_SUCCESS(call) REQUIRE(POOL_CHECK(call) == POOL_SUCCESS)

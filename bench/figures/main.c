@@ -22,6 +22,10 @@ static const figure_t FIGURES[] = {
     {"failure", measure_failure},
     {"batch-calls", measure_batch_calls},
     {"profile", measure_profile},
+    {"spare-bytes", measure_spare_bytes},
+    {"eviction", measure_eviction},
+    {"device-sleepers", measure_device_sleepers},
+    {"device-herd", measure_device_herd},
 };
 
 static void report(const char *what, double measured, const char *relation, double target,
@@ -32,6 +36,10 @@ static void report(const char *what, double measured, const char *relation, doub
 
 void report_under(const char *what, double measured, double target, const char *unit) {
   report(what, measured, "under", target, unit, measured < target);
+}
+
+void report_at_most(const char *what, double measured, double target, const char *unit) {
+  report(what, measured, "at most", target, unit, measured <= target);
 }
 
 void report_at_least(const char *what, double measured, double target, const char *unit) {
