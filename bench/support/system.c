@@ -33,3 +33,7 @@ size_t resident_bytes(void) { return read_size_field("/proc/self/smaps_rollup", 
 
 /* getrusage would include the peak of whatever this process was before exec. */
 size_t peak_resident_bytes(void) { return read_size_field("/proc/self/status", "\nVmHWM:"); }
+
+size_t huge_page_bytes(void) {
+  return read_size_field("/proc/self/smaps_rollup", "\nAnonHugePages:");
+}

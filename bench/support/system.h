@@ -6,3 +6,4 @@
 double seconds_now(void);
 size_t resident_bytes(void);
 size_t peak_resident_bytes(void);
+size_t huge_page_bytes(void);
