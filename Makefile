@@ -55,7 +55,7 @@ header:
 abi:
 	POOL_RECORD_ABI=1 $(CARGO) test --locked --target-dir target --test abi is_recorded
 
-lint: lint-bench lint-bench-pipeline lint-bench-pmr lint-fuzz lint-loom lint-models
+lint: lint-bench lint-bench-memory lint-bench-pipeline lint-bench-pmr lint-fuzz lint-loom lint-models
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
@@ -70,6 +70,7 @@ clean:
 include examples/examples.mk
 include preload/preload.mk
 include bench/bench.mk
+include bench/memory/memory.mk
 include c_tests/vm/vm.mk
 include examples/llm/llm.mk
 include tests/models/models.mk

@@ -34,6 +34,8 @@ PROGRAMS: dict[str, list[str | Path]] = {
     "sqlite3": ["sqlite3", "-bail", "-init", INPUTS / "orders.sql", ":memory:", ".quit"],
     "lua": ["lua5.4", INPUTS / "trees.lua"],
 }
+# Python would keep its small objects in an allocator of its own.
+PLAIN_MALLOC = {"PYTHONMALLOC": "malloc"}
 REDIS_LOAD = ["-q", "-n", "100000", "-r", "100000", "-d", "100", "-P", "100", "-c", "8"]
 REDIS_COMMANDS = ["-t", "set,get,lpush,lpop,sadd,hset,zadd,zpopmin"]
 
@@ -126,7 +128,7 @@ def measure_preloads(
 ) -> Results:
     # The loader would go on without a library that it cannot find.
     environments = {
-        name: os.environ | {"LD_PRELOAD": str(path.resolve(strict=True)), "PYTHONMALLOC": "malloc"}
+        name: os.environ | {"LD_PRELOAD": str(path.resolve(strict=True)), **PLAIN_MALLOC}
         for name, path in libraries.items()
     }
 
