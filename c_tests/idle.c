@@ -32,6 +32,7 @@ static void touch_and_free(void *pool) {
 }
 
 TEST(ordinary_memory_stops_being_resident_whichever_thread_cached_it) {
+  pool_allow_background_thread(false);
   size_t threads = thread_count() + 1;
   pool_t *pool = new_pool(NULL);
   size_t before = resident_bytes();

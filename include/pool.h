@@ -925,11 +925,14 @@ pool_result_t pool_destroy(struct pool_t *pool);
 pool_result_t pool_reset(struct pool_t *pool);
 
 // Gives free memory back to the provider until at most keep_bytes of it are left. What must stay:
-// slabs and pages that have a live block, one slab of each size class for each other live thread,
-// and, if the provider cannot purge, any chunk that is partly used.
+// pages that have a live block and, if the provider cannot purge, any chunk that is partly used.
 //
 // Also returns a provider's earlier failure to take memory back, if an allocation met one.
 pool_result_t pool_trim(struct pool_t *pool, size_t keep_bytes);
+
+// Allows or forbids the thread that gives idle host memory back while nobody calls, for the whole
+// process. It is allowed unless POOL_BACKGROUND_THREAD is 0. One that is running ends within a second.
+void pool_allow_background_thread(bool is_allowed);
 
 // Changes the limit; 0 removes it. A limit below what the pool holds only stops it growing.
 pool_result_t pool_set_limit(struct pool_t *pool, size_t limit);

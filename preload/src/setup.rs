@@ -2,6 +2,8 @@
 
 use crate::boundary::guard;
 use crate::{environ, fork, heaps, operators, profile, statistics};
+use pool_engine::allow_background_thread;
+use pool_error::thread::environment::read_switch;
 use pool_error::thread::{self, report};
 use pool_error::{Argument, panic};
 use std::ffi::{c_char, c_int};
@@ -25,6 +27,7 @@ unsafe extern "C" fn at_load(_: c_int, _: *mut *mut c_char, environment: environ
         // This makes our pthread key one of the first 32, which are set without a call to calloc.
         thread::current();
         report::read_backtrace_switch();
+        allow_background_thread(read_switch(c"POOL_BACKGROUND_THREAD").unwrap_or(true));
         operators::look_for_runtime();
         operators::look_for_replacements();
         heaps::current()?;

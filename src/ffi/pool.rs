@@ -159,8 +159,7 @@ pub unsafe extern "C" fn pool_reset(pool: *mut pool_t) -> pool_result_t {
 }
 
 /// Gives free memory back to the provider until at most keep_bytes of it are left. What must stay:
-/// slabs and pages that have a live block, one slab of each size class for each other live thread,
-/// and, if the provider cannot purge, any chunk that is partly used.
+/// pages that have a live block and, if the provider cannot purge, any chunk that is partly used.
 ///
 /// Also returns a provider's earlier failure to take memory back, if an allocation met one.
 #[unsafe(no_mangle)]
@@ -170,6 +169,14 @@ pub unsafe extern "C" fn pool_trim(pool: *mut pool_t, keep_bytes: usize) -> pool
         .on(unsafe { cast::pool(pool) })
         .size(keep_bytes)
         .run(|scene| scene.pool()?.trim(keep_bytes))
+}
+
+/// Allows or forbids the thread that gives idle host memory back while nobody calls, for the whole
+/// process. It is allowed unless POOL_BACKGROUND_THREAD is 0. One that is running ends within a second.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_allow_background_thread(is_allowed: bool) {
+    setup::ensure();
+    pool_engine::allow_background_thread(is_allowed);
 }
 
 /// Changes the limit; 0 removes it. A limit below what the pool holds only stops it growing.

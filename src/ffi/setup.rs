@@ -2,7 +2,7 @@
 
 use once_cell::sync::OnceCell;
 use pool_base::Text;
-use pool_engine::{fork, halt_doomed_pools};
+use pool_engine::{allow_background_thread, fork, halt_doomed_pools};
 use pool_error::panic;
 use pool_error::thread::environment::{read_path, read_switch};
 use pool_error::thread::report;
@@ -43,6 +43,7 @@ pub fn ensure() -> &'static Settings {
         pipeline::install_fork_handlers();
         on_fatal_fault(halt_doomed_pools);
         report::read_environment();
+        allow_background_thread(read_switch(c"POOL_BACKGROUND_THREAD").unwrap_or(true));
         let is_debug = read_switch(c"POOL_DEBUG").unwrap_or(false);
         Settings { is_debug, picture_path: read_path(c"POOL_PICTURE") }
     })

@@ -28,8 +28,8 @@ pub use cache::Bin;
 pub use cache::Scope;
 pub use observe::Tally;
 pub use pool::{
-    Content, Lender, Options, Piece, Pool, PressureCallback, Stats, Summary, Survey, contain_panic,
-    fork, free_fast, halt_doomed_pools, lookup,
+    Content, Lender, Options, Piece, Pool, PressureCallback, Stats, Summary, Survey,
+    allow_background_thread, contain_panic, fork, free_fast, halt_doomed_pools, lookup,
 };
 pub use slab::{Class, free_run};
 

@@ -2,6 +2,7 @@
 //! `make bench`. A rule that is worth under 5% on every row does not belong here.
 
 use pool_base::{GIB, KIB, MIB};
+use std::ops::RangeInclusive;
 
 // Size classes and slabs.
 
@@ -19,7 +20,7 @@ pub const LONGEST_SLAB: usize = 16 * LARGEST_CLASS;
 /// So that a change of slab serves several blocks. Half as many do when each fills a page of the map.
 pub const FEWEST_SLAB_BLOCKS: usize = 8;
 /// A ring's first slab is short, so that a pool with few blocks has few states to keep.
-pub const FIRST_SLAB_BLOCKS: usize = 512;
+pub const FIRST_SLAB_BLOCKS: usize = 256;
 /// The slabs of a large class lengthen as its ring grows, to this many blocks. With 16, `medium`
 /// takes a third longer. With 64, `phases-16` holds more.
 pub const LONG_SLAB_BLOCKS: usize = 32;
@@ -38,6 +39,13 @@ pub const TIGHT_BUDGET: usize = 64 * MIB;
 pub const BYPASSES: u8 = 128;
 /// The same in a pool within a pool, where it keeps a class that is hardly used from having a slab.
 pub const NESTED_BYPASSES: u8 = 2;
+/// The same in a larger buffer or file, so that a header or two do not take a slab's worth of it.
+pub const BUFFER_BYPASSES: u8 = 8;
+/// A pool's first threads get slabs at once. A later one's first requests of a class, to about this
+/// many bytes, go to the common cache. Those take a lock, but a slab costs a page at least.
+pub const UNSHARED_CACHES: usize = 8;
+pub const SHARED_BYTES: usize = 64 * KIB;
+pub const SHARED_REQUESTS: RangeInclusive<usize> = 2..=128;
 
 // Sweeping a ring, or growing it.
 
@@ -83,13 +91,46 @@ pub const REMAPPED_FROM: usize = 16 * MIB;
 pub const LEN_PER_REMAP_HEADROOM: usize = 4;
 /// So many frees are remembered, to tell a prompt double free from a wild pointer. Each costs a word.
 pub const FREES_REMEMBERED: usize = 16;
+/// From this size, a block that moves is searched for zeros, which need not become resident.
+pub const MOVED_LAZILY_FROM: usize = 128 * KIB;
+/// The old block's pages go this much at a time, which is what a move adds to the peak.
+pub const MOVED_AT_ONCE: usize = 2 * MIB;
+/// From this size, zeros come from the kernel. A smaller block takes less to fill than to look up.
+pub const CLEARED_LAZILY_FROM: usize = 32 * KIB;
+/// This much in each period is filled all the same, since dropping a few pages breaks a huge one.
+pub const CLEARED_UNASKED: usize = 2 * MIB;
+/// A block that is cleared often is judged in parts: so many, of at least this. Each costs a few faults.
+pub const CLEARED_PARTS: usize = 16;
+pub const LEAST_CLEARED_PART: usize = 256 * KIB;
+
+// Huge pages.
+
+/// For this many bytes that are known to be used, one may be in a huge page on a guess, or in vain.
+pub const DENSE_PER_GUESS: usize = 8;
+/// Slabs are known to be used if their blocks are no larger than this, and their ring has this many.
+pub const DENSE_CLASS: usize = 4 * KIB;
+pub const DENSE_RING: usize = 4;
+/// What a dense probe earns in a small pool, rising as more follow. With less, more memory is faulted
+/// in a small page at a time. With more, a program that turns sparse holds more.
+pub const HUGE_CREDIT: RangeInclusive<usize> = 8 * MIB..=16 * MIB;
+/// Or this many times the block that it was in, so that the next can have grown.
+pub const BLOCKS_PER_PROBE: usize = 3;
+/// A block with this many fresh sections keeps one of them as a probe.
+pub const SECTIONS_OF_LONG_BLOCK: u32 = 4;
+/// The search for dense sections looks at this many, or collapses a huge page, this often. That is
+/// about a twentieth of one thread's time, and a third of a millisecond in one call.
+pub const SECTIONS_PER_SEARCH: usize = 8;
+pub const SEARCH_STEP_MS: u64 = 8;
+pub const MOST_COLLAPSED_AT_ONCE: u64 = 16;
+/// The pause after a search doubles while it finds nothing.
+pub const SEARCH_PAUSE_MS: RangeInclusive<u64> = 200..=3200;
 
 // Growing.
 
 /// Enough for a slab of each class to 8 KiB, and too small for huge pages.
 pub const FIRST_CHUNK: usize = 2 * MIB;
 /// Untouched OS memory is free, and large chunks let more holes merge, but go back whole less often.
-pub const ANONYMOUS_CHUNK: std::ops::RangeInclusive<usize> = 32 * MIB..=GIB;
+pub const ANONYMOUS_CHUNK: RangeInclusive<usize> = 32 * MIB..=GIB;
 /// Within those bounds, and in a pool within a pool, a chunk is this fraction of what the pool holds.
 pub const HELD_PER_CHUNK: usize = 4;
 /// Any other chunk costs in full until it is empty. Smaller ones take more of a driver's time, and
@@ -117,16 +158,33 @@ pub const LEAST_GROWTH_PER_COLLECTION: usize = 2 * MIB;
 /// After this much in new slabs, a thread lets go of the classes that it has stopped using, and pays
 /// a miss if it comes back to one. Without that, `phases-64` holds 1.7 times as much.
 pub const GROWTH_PER_LETTING_GO: usize = MIB;
-/// Memory goes back when it has been spare for a whole period. A shorter one would purge between the
-/// phases of a program that takes the memory again at once.
-pub const DECAY_PERIOD_MS: u64 = 1000;
+/// Fresh memory is offset each time that it comes to this fraction of usage, or the least. As much
+/// may stay spare, and the peak rises by this fraction of what is offset. Each adds to the peak when
+/// sizes shift. With less, a steady program faults for longer before it has what it needs.
+pub const USAGE_PER_OFFSET: usize = 16;
+pub const LEAST_GROWTH_PER_OFFSET: usize = 4 * MIB;
+/// Memory goes back when it has been spare for a whole period, which takes up to three. A shorter
+/// one would purge between the phases of a program that takes the memory again at once.
+pub const DECAY_PERIOD_MS: u64 = 800;
+/// With this much freed in a period, the background thread starts. A program that frees less never
+/// sees it, and may keep that much until its next calls.
+pub const LOOSE_FOR_A_THREAD: usize = 8 * MIB;
+/// It ends after this many periods with less, which is what the last frees need.
+pub const QUIET_PERIODS: usize = 2;
+/// Freed extents are told of in steps of this, each of which writes to a line that all pools share.
+pub const LOOSE_STEP: usize = 512 * KIB;
+/// One slab in this much has a sentinel. With fewer, the estimate of what is free is rougher.
+pub const BYTES_PER_SENTINEL: usize = 512 * KIB;
+/// A slab is sparse if this fraction of it is free. Purging pages of a denser one saves little, and
+/// breaks a huge page.
+pub const SPARSE_SLAB: usize = 4;
 /// Idle memory that is kept all the same, so that a quiet pool does not purge and fault in turn.
 pub const IDLE_ALLOWED: usize = 2 * MIB;
 /// A look at the clock costs about two allocations. With fewer looks, a quiet thread decays later.
 pub const BLOCKS_PER_CLOCK: i16 = 256;
-/// A period looks at this many full slabs of a ring for frees that raced with their filling. Those
+/// A period looks at this many slabs of a shelf for frees that raced with their shelving. Those
 /// are rare and in no hurry, and a huge heap would make the call slow.
-pub const FULL_SLABS_PER_PERIOD: usize = 64;
+pub const SHELVED_PER_PERIOD: usize = 64;
 /// A long ring that is in use is looked at over this many periods. All at once, the slowest call on
 /// `latency` takes milliseconds.
 pub const PERIODS_PER_RING: usize = 16;
@@ -135,6 +193,11 @@ pub const SHORTEST_INCREMENT: usize = 128;
 
 // Running short.
 
+/// With a pressure callback, most shortages look at only this many shelved slabs, and holes.
+pub const SHELVED_PER_SHORTAGE: usize = 2;
+pub const HOLES_PER_SHORTAGE: usize = 16;
+/// There is one of those for this much of usage, and then one that scans the pool.
+pub const USAGE_PER_QUICK_SHORTAGE: usize = 16 * KIB;
 /// Each retry follows another thread's call to the provider, so only a storm of them uses these up.
 pub const RETRIES_AFTER_TRANSFERS: usize = 8;
 /// Such a call, or the recording of an event, may itself be waiting for the thread that waits for it.

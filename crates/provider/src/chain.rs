@@ -3,8 +3,8 @@
 use super::dma::copy_with_cpu;
 use super::registry::Share;
 use super::{
-    BACK_OFF, Backing, Bid, CpuAccess, Device, Grant, Outcome, Provider, Purpose, Source, Traits,
-    announce_loss,
+    BACK_OFF, Backing, Bid, CpuAccess, Device, Grant, HugePages, Outcome, Provider, Purpose,
+    Source, Traits, announce_loss,
 };
 use pool_base::records::{Row, Table};
 use pool_base::sys::file::Fd;
@@ -41,6 +41,12 @@ impl Chain {
             migrates: all().all(|traits| traits.host_accessible || traits.migrates),
             shared: all().any(|traits| traits.shared),
             chunk_per_block: all().any(|traits| traits.chunk_per_block),
+            discards: all().all(|traits| traits.discards),
+            huge_pages: all()
+                .map(|it| it.huge_pages)
+                .fold(HugePages::Fixed, Ord::max)
+                .min(HugePages::Earned),
+            is_kernels: all().all(|traits| traits.is_kernels),
             backs_off: true,
             purges: all().any(|link| can_purge(link, granularity)),
             copies: links.iter().flatten().all(|link| link.can_copy()),
@@ -214,8 +220,8 @@ impl Source for Chain {
         unsafe { self.owner_of(range.start).fill(range, value) }.map_err(pass_on)
     }
 
-    fn note_sparse(&self, allocation: Range, sparse: bool) {
-        self.owner_of(allocation.start).source().note_sparse(allocation, sparse);
+    fn advise_huge_pages(&self, range: Range, are_wanted: bool) {
+        self.owner_of(range.start).source().advise_huge_pages(range, are_wanted);
     }
 
     fn backing(&self, address: Address, purpose: Purpose) -> Option<Backing> {

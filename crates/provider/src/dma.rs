@@ -130,6 +130,7 @@ impl Source for Dma {
         Traits {
             max_chunk_size,
             shared: true,
+            is_kernels: true,
             chunk_per_block: self.chunk_per_block,
             copies: true,
             fills: true,

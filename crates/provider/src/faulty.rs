@@ -37,7 +37,8 @@ impl Faulty {
 
 impl Source for Faulty {
     fn traits(&self) -> Traits {
-        self.inner.traits
+        // Its failures come on cue only if the program makes every call.
+        Traits { is_kernels: false, ..self.inner.traits }
     }
 
     fn allocate(&self, bid: Bid) -> Outcome<Grant> {
@@ -52,6 +53,10 @@ impl Source for Faulty {
     fn retire(&self, range: Range, touched: usize) -> Outcome {
         self.count(Operation::Free)
             .and(self.inner.retire(range, touched).map_err(Error::into_native))
+    }
+
+    fn shorten(&self, allocation: Range, len: usize) -> bool {
+        self.inner.source().shorten(allocation, len)
     }
 
     fn commit(&self, range: Range) -> Outcome {
@@ -77,8 +82,8 @@ impl Source for Faulty {
         self.forward(Operation::Fill, || unsafe { self.inner.fill(range, value) })
     }
 
-    fn note_sparse(&self, allocation: Range, sparse: bool) {
-        self.inner.source().note_sparse(allocation, sparse);
+    fn advise_huge_pages(&self, range: Range, are_wanted: bool) {
+        self.inner.source().advise_huge_pages(range, are_wanted);
     }
 
     fn backing(&self, address: Address, purpose: Purpose) -> Option<Backing> {

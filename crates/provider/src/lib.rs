@@ -26,7 +26,7 @@ pub use fatal::on_fatal_fault;
 pub use faulty::Faulty;
 pub use fixed::Fixed;
 pub use ledger::Holder;
-pub use source::{Backing, Bid, CpuAccess, Grant, Outcome, Purpose, Source, Traits};
+pub use source::{Backing, Bid, CpuAccess, Grant, HugePages, Outcome, Purpose, Source, Traits};
 
 use nix::errno::Errno;
 use pool_base::records::Owned;
@@ -122,7 +122,7 @@ impl Provider {
         Ok(None)
     }
 
-    /// Gets `size` committed bytes aligned to `alignment`, and maybe more around them.
+    /// Gets `size` committed bytes aligned to `alignment`, and maybe more around them, to fill.
     pub fn allocate_committed(
         &self,
         size: usize,
@@ -131,10 +131,11 @@ impl Provider {
     ) -> Result<Grant> {
         let ask =
             Ask { size, alignment, wish: self.round_up(size), most: usize::MAX, is_final: true };
-        self.commit_whole(
-            self.allocate(&ask, on_loss)?.expect("there was no bound on the size"),
-            on_loss,
-        )
+        let grant = self.allocate(&ask, on_loss)?.expect("there was no bound on the size");
+        if grant.range.len >= os::HUGE_PAGES_FROM {
+            self.source().advise_huge_pages(grant.range, true);
+        }
+        self.commit_whole(grant, on_loss)
     }
 
     /// Frees the grant if it cannot.

@@ -1,23 +1,23 @@
 //! Private memory from the kernel: ordinary, or placed on nodes, in huge pages, or pinned.
 
-use super::{Bid, Grant, Outcome, Source, Traits};
+use super::{Bid, Grant, HugePages, Outcome, Source, Traits};
 use nix::errno::Errno;
 use nix::sys::memfd::MFdFlags;
 use nix::sys::mman::MapFlags;
 use pool_base::sys::file::Descriptor;
+use pool_base::sys::huge_pages::HUGE_PAGE;
 use pool_base::sys::memory::{self, Mapping};
 use pool_base::sys::numa::{self, Nodes, Policy};
 use pool_base::sys::{self, SystemError};
-use pool_base::{Address, Bytes, MIB, Range};
+use pool_base::{Address, Bytes, Range};
 use pool_error::{Code, NativeError};
 
-const HUGE_PAGE: usize = 2 * MIB;
 /// A pool's first chunk is smaller, so a small pool never pays for a whole huge page.
-const HUGE_PAGES_FROM: usize = 2 * HUGE_PAGE;
+pub const HUGE_PAGES_FROM: usize = 2 * HUGE_PAGE;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pages {
-    /// Transparent huge pages for large allocations, if the kernel has them.
+    /// Transparent huge pages for memory that is filled, if the kernel has them.
     Automatic,
     Transparent,
     Small,
@@ -110,13 +110,17 @@ pub unsafe fn discard(range: Range) -> Outcome {
         .map_err(|error| NativeError::from(error).declined_if(Errno::EINVAL))
 }
 
+fn is_plausible(len: usize) -> bool {
+    len <= HUGE_PAGES_FROM || len <= memory::total()
+}
+
 impl Os {
     /// Whether its pages are all there from the start, and are meant to stay.
     fn is_resident(&self) -> bool {
         self.locked || self.prefaulted || matches!(self.pages, Pages::Reserved(_))
     }
 
-    fn wants_huge_pages(&self, len: usize) -> bool {
+    fn may_have_huge_pages(&self, len: usize) -> bool {
         self.pages == Pages::Transparent || self.pages == Pages::Automatic && len >= HUGE_PAGES_FROM
     }
 
@@ -129,8 +133,12 @@ impl Os {
                 .map_aligned(len, if alignment > size { alignment } else { 1 });
             return mapped.map_err(|error| self.explain_shortage(error));
         }
-        let map = |alignment| Mapping::PRIVATE.map_aligned(len, alignment);
-        let is_huge = self.wants_huge_pages(len) && alignment < HUGE_PAGE;
+        // A fork is refused if the kernel has counted more than it has, touched or purged or not.
+        // So it counts only what it should refuse in any case.
+        let mut mapping = Mapping::PRIVATE;
+        mapping.flags.set(MapFlags::MAP_NORESERVE, !self.is_resident() && is_plausible(len));
+        let map = |alignment| mapping.map_aligned(len, alignment);
+        let is_huge = self.may_have_huge_pages(len) && alignment < HUGE_PAGE;
         (if is_huge { map(HUGE_PAGE).or_else(|_| map(alignment)) } else { map(alignment) })
             .map_err(explain_mmap)
     }
@@ -150,7 +158,8 @@ impl Os {
             Pages::Small => memory::set_huge_pages(address, len, false)
                 .or_else(|error| if error.errno == Errno::EINVAL { Ok(()) } else { Err(error) })?,
             Pages::Automatic => {
-                _ = memory::set_huge_pages(address, len, self.wants_huge_pages(len))
+                let are_wanted = self.is_resident() && self.may_have_huge_pages(len);
+                _ = memory::set_huge_pages(address, len, are_wanted)
             }
         }
         // Mapping reserves huge pages, but not on any one node or within a cgroup's limit.
@@ -198,6 +207,13 @@ impl Source for Os {
             // A child's first write would need a huge page that was never reserved.
             shared: reserved.is_some(),
             anonymous: is_lazy,
+            discards: is_lazy,
+            huge_pages: match self.pages {
+                Pages::Automatic if is_lazy => HugePages::Earned,
+                Pages::Transparent if is_lazy => HugePages::Always,
+                _ => HugePages::Fixed,
+            },
+            is_kernels: true,
             purges: is_lazy,
             ..plain
         }
@@ -213,6 +229,10 @@ impl Source for Os {
         unmap(range).map_err(Into::into)
     }
 
+    fn shorten(&self, allocation: Range, len: usize) -> bool {
+        self.free(Range::between(allocation.start + len, allocation.end())).is_ok()
+    }
+
     fn purge(&self, range: Range) -> Outcome {
         // SAFETY: a source is given only unused parts of its own allocations.
         unsafe { discard(range) }
@@ -220,14 +240,14 @@ impl Source for Os {
 
     /// The new pages get the old ones' policy and advice.
     fn remap(&self, allocation: Range, len: usize) -> Option<Address> {
+        is_plausible(len).then_some(())?;
         // SAFETY: a source is given only its own allocations, which nobody is using meanwhile.
         unsafe { memory::remap(allocation.start.0, allocation.len, len) }.ok().map(Address)
     }
 
-    /// Left to itself, khugepaged fills the gaps again to make huge pages.
-    fn note_sparse(&self, allocation: Range, sparse: bool) {
-        if self.wants_huge_pages(allocation.len) {
-            let _ = memory::set_huge_pages(allocation.start.0, allocation.len, !sparse);
+    fn advise_huge_pages(&self, range: Range, are_wanted: bool) {
+        if self.traits().huge_pages != HugePages::Fixed {
+            let _ = memory::set_huge_pages(range.start.0, range.len, are_wanted);
         }
     }
 }

@@ -62,6 +62,17 @@ pub enum Purpose {
     Export,
 }
 
+/// When a kind of memory has transparent huge pages.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
+pub enum HugePages {
+    /// That is not for a pool to say.
+    Fixed,
+    /// Once a pool asks for them.
+    Earned,
+    /// Unless a pool asks not to have them.
+    Always,
+}
+
 /// What a pool needs to know of a kind of memory.
 #[derive(Clone, Copy)]
 pub struct Traits {
@@ -83,6 +94,11 @@ pub struct Traits {
     pub shared: bool,
     /// Private pages from the kernel: free until touched, and no purge makes untouched ones dirty.
     pub anonymous: bool,
+    /// Such pages, perhaps through a pool or a chain: whoever has one may discard it, for zeros.
+    pub discards: bool,
+    pub huge_pages: HugePages,
+    /// Only the kernel is behind it, so the library's own thread may call it.
+    pub is_kernels: bool,
     /// Allocations that lie side by side may be used, and freed, as one.
     pub joins: bool,
     /// Each block must be an allocation of its own.
@@ -113,6 +129,9 @@ impl Traits {
             migrates: false,
             shared: false,
             anonymous: false,
+            discards: false,
+            huge_pages: HugePages::Fixed,
+            is_kernels: false,
             joins: false,
             chunk_per_block: false,
             backs_off: false,
@@ -140,6 +159,12 @@ pub trait Source: Send + Sync {
     /// bytes of it are resident.
     fn retire(&self, range: Range, _touched: usize) -> Outcome {
         self.free(range)
+    }
+
+    /// Takes back all but the first `len` bytes of an allocation, or leaves it as it was. Returns
+    /// which. Under the chunk map's lock and a pool's.
+    fn shorten(&self, _allocation: Range, _len: usize) -> bool {
+        false
     }
 
     /// Backs part of an allocation, before its first use and after a purge.
@@ -171,8 +196,8 @@ pub trait Source: Send + Sync {
         unsupported()
     }
 
-    /// Hears, under a pool's lock, that an allocation has gained purged gaps or has lost the last.
-    fn note_sparse(&self, _allocation: Range, _sparse: bool) {}
+    /// Asks for huge pages in part of an allocation, or not to have them. A pool's lock may be held.
+    fn advise_huge_pages(&self, _range: Range, _are_wanted: bool) {}
 
     /// The descriptor behind an address, if it is the source's and has one. Under the chunk map's lock.
     fn backing(&self, _address: Address, _purpose: Purpose) -> Option<Backing> {

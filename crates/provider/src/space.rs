@@ -3,7 +3,7 @@
 use super::Outcome;
 use nix::errno::Errno;
 use pool_base::records::{Ranges, Search, library_heap};
-use pool_base::{Bytes, Range};
+use pool_base::{Address, Bytes, Range};
 use pool_error::NativeError;
 
 pub struct Space {
@@ -41,6 +41,17 @@ impl Space {
             Bytes(whole.len)
         );
         Err(NativeError::with_errno(cause, Errno::ENOMEM))
+    }
+
+    /// Makes two allocations of the one that holds `boundary`.
+    pub fn divide_at(&mut self, boundary: Address) -> Outcome {
+        let spares = library_heap::grow_for(|heap| self.ranges.spares(heap))?;
+        let mut span = self.ranges.find_mut(boundary).expect("it is in an allocation");
+        match boundary - span.range().start {
+            0 => self.ranges.restock(spares),
+            len => span.divide(spares, len),
+        }
+        Ok(())
     }
 
     /// Takes back one allocation, or several that lie side by side.

@@ -85,8 +85,12 @@ impl Source for Spare {
         OS.remap(allocation, len)
     }
 
-    fn note_sparse(&self, allocation: Range, sparse: bool) {
-        OS.note_sparse(allocation, sparse);
+    fn shorten(&self, allocation: Range, len: usize) -> bool {
+        OS.shorten(allocation, len)
+    }
+
+    fn advise_huge_pages(&self, range: Range, are_wanted: bool) {
+        OS.advise_huge_pages(range, are_wanted);
     }
 
     fn retire(&self, range: Range, touched: usize) -> Outcome {

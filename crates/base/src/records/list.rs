@@ -20,6 +20,10 @@ impl<T> Item<T> {
         Self { links: ChainLinks::new(), value: UnsafeCell::new(value) }
     }
 
+    pub fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+
     pub fn get_mut(&mut self) -> &mut T {
         self.value.get_mut()
     }

@@ -13,7 +13,7 @@ pub const PAGE: usize = 4 * KIB;
 /// Every line of a page but its header.
 const ALL_LINES: u64 = !1;
 /// A heap's first page serves both kinds, so that a pool with one slab needs no page for states.
-const FIRST_STATE_LINES: u64 = 0xff << 56;
+const FIRST_STATE_LINES: u64 = 0xf << 60;
 /// Keeps a segment's record, with its bits for each page, to a few lines.
 const MAX_SEGMENT: usize = MIB;
 const SEGMENT_WORDS: usize = MAX_SEGMENT / PAGE / 64;

@@ -31,6 +31,10 @@ impl<T> Table<T> {
         range.contains(address).then_some((range, value))
     }
 
+    pub fn set_len(&mut self, range: Range) {
+        self.0.get_mut(range.start).expect("it has that row").0 = range.len;
+    }
+
     /// Removes the first row that starts in `range`, and returns its start and value.
     pub fn take_first_in(&mut self, range: Range) -> Option<(Address, T)> {
         let (start, _) =

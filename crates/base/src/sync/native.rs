@@ -13,7 +13,7 @@ pub use std::sync::{Condvar, Mutex, MutexGuard};
 
 /// Sleeps if `word` is `expected`, until a wake, the timeout or a signal.
 #[cold]
-pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
+pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
     let timeout = timeout.map(|time| libc::timespec {
         tv_sec: time.as_secs() as _,
         tv_nsec: time.subsec_nanos().into(),
@@ -24,6 +24,11 @@ pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Durati
 #[cold]
 pub(crate) fn futex_wake_one(word: &AtomicU32) {
     futex(word, libc::FUTEX_WAKE, 1, None);
+}
+
+#[cold]
+pub fn futex_wake_all(word: &AtomicU32) {
+    futex(word, libc::FUTEX_WAKE, i32::MAX as u32, None);
 }
 
 fn futex(word: &AtomicU32, operation: libc::c_int, value: u32, timeout: Option<&libc::timespec>) {

@@ -40,7 +40,7 @@ pub fn nap() {
     sleep(Duration::from_micros(50));
 }
 
-fn sleep(time: Duration) {
+pub fn sleep(time: Duration) {
     let _uncancellable = super::process::Uncancellable::new();
     std::thread::sleep(time);
 }

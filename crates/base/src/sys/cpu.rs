@@ -26,3 +26,15 @@ pub fn count_ones(word: u64) -> u32 {
     }
     word.count_ones()
 }
+
+/// The same word, but the compiler keeps no register to remember what was worked out from it.
+#[inline(always)]
+pub fn forget_origin(mut word: u64) -> u64 {
+    if !cfg!(miri) {
+        // SAFETY: it has no instruction.
+        unsafe {
+            std::arch::asm!("/* {0} */", inout(reg) word, options(nomem, nostack, preserves_flags))
+        };
+    }
+    word
+}

@@ -14,6 +14,7 @@ use std::time::Duration;
 pub enum Rank {
     Pipelines,
     Imports,
+    Background,
     Symbols,
     ChunkMap,
     Threads,

@@ -56,7 +56,7 @@ impl Mapping {
         if alignment <= page_size() {
             return self.map(len);
         }
-        if self.file.is_none() && self.flags == MapFlags::MAP_PRIVATE {
+        if self.file.is_none() && self.flags - MapFlags::MAP_NORESERVE == MapFlags::MAP_PRIVATE {
             return self.map_and_trim(len, alignment);
         }
         // A failed MAP_FIXED may or may not have unmapped what it was to replace, so only hint.
@@ -188,6 +188,15 @@ pub fn populate(address: usize, len: usize) -> Result {
 pub fn lock(address: usize, len: usize) -> Result {
     // SAFETY: locking does not change what the range holds.
     seam::command(c"mlock", &[address, len], || unsafe { mman::mlock(pointer(address)?, len) })
+}
+
+/// # Safety
+/// The range is readable, at most 4 KiB long, and nobody writes to it meanwhile.
+pub unsafe fn is_zeros(range: crate::Range) -> bool {
+    static ZEROS: [u8; 4096] = [0; _];
+    assert!(range.len <= ZEROS.len());
+    // SAFETY: the caller's promise. The C library may compare bytes that Rust calls uninitialised.
+    unsafe { libc::memcmp(range.start.pointer(), ZEROS.as_ptr().cast(), range.len) == 0 }
 }
 
 /// Whether the process could have `len` more bytes right now.

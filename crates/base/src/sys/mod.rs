@@ -1,5 +1,7 @@
 //! The operating system: system calls, thread-local words and locks.
 
+pub mod background;
+pub mod barrier;
 pub mod checkers;
 pub mod clock;
 pub mod cpu;
@@ -7,6 +9,7 @@ pub mod dma;
 pub mod file;
 pub mod heartbeat;
 pub mod hooks;
+pub mod huge_pages;
 pub mod library;
 pub mod lock;
 pub mod memory;

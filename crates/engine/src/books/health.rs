@@ -72,10 +72,15 @@ impl Health {
     /// Announces such a failure, and keeps it for the next trim or destroy.
     #[cold]
     pub fn note_loss(&self, error: &Error) {
+        self.keep_unreported(error);
+        report::announce(Some(self.identity), error);
+    }
+
+    /// Only keeps it, for a thread that must not call the host's handler.
+    pub fn keep_unreported(&self, error: &Error) {
         if error.fault().is_some() {
             self.reports.lock().unreported.get_or_insert_with(|| error.clone());
         }
-        report::announce(Some(self.identity), error);
     }
 
     pub fn take_unreported(&self) -> Result<()> {

@@ -1,22 +1,30 @@
 //! The blocks of one class that a thread can hand out next, and its sweep through one slab.
 //!
-//! A bin belongs to the thread that has its cache's slot. It points into its ring's current slab,
-//! which nobody else may recycle, so nothing here needs a lock.
+//! A bin belongs to the thread that has its cache's slot, and points into its ring's current slab.
+//! That thread takes no lock, and gives no sign of being in a call.
+//!
+//! Another thread can still *recall* the slab. It spoils `base`, and passes a heavy barrier. A take
+//! reads `base` last, after it has marked its block live. So either the other thread sees that block
+//! live, or the take sees a spoilt address and backs out. Until the bin's thread has come back, the
+//! ring keeps the slab's states, and guards the one block that such a take can touch.
 
 use crate::extent::State;
 use crate::policy::{self, BLOCKS_PER_CLOCK, FRESH_BLOCK_CREDIT};
 use crate::slab::{GROUP, Slab, States};
 use pool_base::Address;
-use pool_base::sync::Cell;
-use pool_base::sync::Ordering::Relaxed;
-use pool_base::sys::cpu;
+use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
+use pool_base::sync::{AtomicBool, AtomicU64, AtomicUsize, Cell, fence};
+use pool_base::sys::{barrier, cpu};
+
+/// Makes every block's address negative, which the addition that finds it tells for nothing.
+const SPOILT: usize = 1 << 63;
 
 #[repr(C, align(64))]
 pub struct Bin {
     /// Free blocks of the group at `base` that are this thread's to take.
-    mask: Cell<u64>,
-    base: Cell<Address>,
-    states: Cell<States>,
+    mask: AtomicU64,
+    base: AtomicUsize,
+    states: AtomicUsize,
     size: Cell<usize>,
 
     slab_base: Cell<Address>,
@@ -32,6 +40,12 @@ pub struct Bin {
     found_any: Cell<bool>,
     /// Requests to serve as extents before the ring may have another slab.
     pub(super) bypasses: Cell<u8>,
+    /// Requests that the common cache has served, since the ring last lost its slabs.
+    pub(super) shared: Cell<u8>,
+    /// Changes under the cache's lock.
+    is_recalled: AtomicBool,
+    /// A batch marks many blocks at once, so its slab is not taken.
+    is_in_batch: AtomicBool,
     /// Blocks to find before the thread should look at the clock.
     until_clock: Cell<i16>,
 }
@@ -44,34 +58,68 @@ impl Bin {
 
     #[inline(always)]
     pub fn take(&self) -> Option<Address> {
-        let mask = self.mask.get();
+        let mask = self.mask();
         if mask == 0 {
             return None;
         }
         let index = mask.trailing_zeros() as usize;
-        self.mask.set(mask & (mask - 1));
         // SAFETY: the mask has bits only for blocks of the group at `states`.
-        unsafe { self.states.get().get(index) }.store(State::Live as u8, Relaxed);
-        Some(self.base.get() + index * self.size.get())
+        unsafe { self.states().get(index) }.store(State::Live as u8, Relaxed);
+        // Read again, so that one instruction does all three steps. Releases the state to a recall.
+        self.mask.store(self.mask() & (mask - 1), Release);
+        barrier::light();
+        let block = (index * self.size.get()).wrapping_add(self.base.load(Relaxed));
+        // Some devices' own addresses are negative.
+        if block & SPOILT != 0 && self.back_out_if_recalled(mask - 1) {
+            return None;
+        }
+        Some(Address(block))
+    }
+
+    /// Undoes a take from the mask that is one more than `less_one`.
+    #[cold]
+    #[inline(always)]
+    fn back_out_if_recalled(&self, less_one: u64) -> bool {
+        fence(Acquire);
+        let is_recalled = self.is_recalled();
+        if is_recalled {
+            let index = cpu::forget_origin(less_one).wrapping_add(1).trailing_zeros() as usize;
+            // SAFETY: as in `take`, and a recall keeps the states.
+            let state = unsafe { self.states().get(index) };
+            state.store(State::Free as u8, Release);
+            self.until_clock.set(self.until_clock.get() + 1);
+            self.leave_slab();
+        }
+        is_recalled
     }
 
     /// Fills the start of `blocks`, sweeping as it goes. Returns how many. Cannot panic.
     #[inline(always)]
     pub fn take_many(&self, blocks: &mut [Address]) -> usize {
+        // The bins that threads share are never written to.
+        if !self.has_slab() {
+            return 0;
+        }
+        self.is_in_batch.store(true, Relaxed);
+        barrier::light();
         let mut done = 0;
         while let Some(rest @ [_, ..]) = blocks.get_mut(done..) {
             if self.is_empty() && !(self.has_time() && self.sweep()) {
                 break;
             }
-            let (base, size, states) = (self.base.get(), self.size.get(), self.states.get());
-            let mut mask = self.mask.get();
+            let (base, size, states) =
+                (Address(self.base.load(Acquire)), self.size.get(), self.states());
+            if self.is_recalled() {
+                break;
+            }
+            let mut mask = self.mask();
             let first = mask.trailing_zeros() as usize;
             let run = rest.len().min((mask >> first).trailing_ones() as usize);
             if run >= policy::SHORTEST_RUN {
                 // SAFETY: as in `take`, and the run's blocks are all in the mask, so none is live.
                 unsafe { states.fill(first..first + run, State::Live) };
                 (first..).zip(&mut rest[..run]).for_each(|(at, block)| *block = base + at * size);
-                self.mask.set(mask & (!1 << (first + run - 1)));
+                self.set_mask(mask & (!1 << (first + run - 1)));
                 done += run;
                 continue;
             }
@@ -84,13 +132,61 @@ impl Bin {
                     break;
                 }
             }
-            self.mask.set(mask);
+            self.set_mask(mask);
         }
+        self.is_in_batch.store(false, Release);
         done
     }
 
+    /// For any thread that has the cache's lock: makes the bin's thread take the slow path.
+    pub(super) fn recall(&self) {
+        self.is_recalled.store(true, Relaxed);
+        self.base.store(SPOILT, Release);
+    }
+
+    /// After that and a heavy barrier: the state that the bin's thread may yet write to, if any.
+    /// `None` if the thread is at work, and has to keep its slab.
+    pub(super) fn next_after_recall(&self) -> Option<Option<Address>> {
+        (!self.is_in_batch.load(Acquire) && self.base.load(Relaxed) == SPOILT).then_some(())?;
+        let mask = self.mask.load(Acquire);
+        Some((mask != 0).then(|| self.states().0 + mask.trailing_zeros() as usize))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_recalled(&self) -> bool {
+        self.is_recalled.load(Relaxed)
+    }
+
+    pub(super) fn end_recall(&self) {
+        self.leave_slab();
+        self.shared.set(0);
+        self.is_recalled.store(false, Relaxed);
+    }
+
+    /// For any thread: a number that most takes change.
+    pub(super) fn mark(&self) -> u32 {
+        ((self.mask() ^ self.base.load(Relaxed) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32)
+            as u32
+    }
+
+    #[inline(always)]
+    fn mask(&self) -> u64 {
+        self.mask.load(Relaxed)
+    }
+
+    /// Releases the states that it has written to a recall.
+    #[inline(always)]
+    fn set_mask(&self, mask: u64) {
+        self.mask.store(mask, Release);
+    }
+
+    #[inline(always)]
+    fn states(&self) -> States {
+        States(Address(self.states.load(Relaxed)))
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.mask.get() == 0
+        self.mask() == 0
     }
 
     pub(super) fn has_slab(&self) -> bool {
@@ -113,18 +209,18 @@ impl Bin {
     /// Blocks in the mask, and those that it may load before it takes the slow path. Only a take
     /// changes this, and by one.
     pub(super) fn blocks_on_clock(&self) -> isize {
-        self.mask.get().count_ones() as isize + isize::from(self.until_clock.get())
+        self.mask().count_ones() as isize + isize::from(self.until_clock.get())
     }
 
     /// Takes the slow path after no more than `blocks`. A sweep finds up to `per_sweep` at a time.
     pub(super) fn stop_within(&self, blocks: usize, per_sweep: usize) {
-        let ready = self.mask.get().count_ones() as usize;
+        let ready = self.mask().count_ones() as usize;
         if blocks < ready {
-            let rest = (0..blocks).fold(self.mask.get(), |mask, _| mask & (mask - 1));
-            self.mask.set(self.mask.get() ^ rest);
+            let rest = (0..blocks).fold(self.mask(), |mask, _| mask & (mask - 1));
+            self.set_mask(self.mask() ^ rest);
             // The next sweep finds the rest again. It is paid for, or sampling would grow the ring.
             self.earn(self.price.get().into());
-            self.next_group.set(((self.states.get().0 - self.slab_states.get().0) / GROUP) as u8);
+            self.next_group.set(((self.states().0 - self.slab_states.get().0) / GROUP) as u8);
         }
         let safe = blocks.saturating_sub(ready + per_sweep);
         self.until_clock.set(safe.min(BLOCKS_PER_CLOCK as usize) as i16);
@@ -148,8 +244,10 @@ impl Bin {
     }
 
     /// Forgets the slab, whose blocks in the mask are free as they always were.
+    #[inline(always)]
     pub(super) fn leave_slab(&self) {
-        let untaken = cpu::count_ones(self.mask.replace(0)) as i16;
+        let untaken = cpu::count_ones(self.mask()) as i16;
+        self.set_mask(0);
         self.until_clock.set(self.until_clock.get() + untaken);
         self.groups.set(0);
     }
@@ -162,7 +260,7 @@ impl Bin {
             return false;
         }
         if self.found_any() && self.stay() {
-            return true;
+            return self.may_keep_mask();
         }
         for group in usize::from(self.next_group.get())..groups {
             // SAFETY: the group is one of the current slab's.
@@ -172,10 +270,22 @@ impl Bin {
             self.earn(found as i32 - i32::from(self.price.get()));
             if mask != 0 {
                 self.load(group, mask, found);
-                return true;
+                return self.may_keep_mask();
             }
         }
         false
+    }
+
+    /// A sweep may have overwritten a spoilt `base`, and has chosen a block that is not guarded.
+    #[inline(always)]
+    fn may_keep_mask(&self) -> bool {
+        barrier::light();
+        let is_recalled = self.is_recalled();
+        if is_recalled {
+            super::less_likely();
+            self.leave_slab();
+        }
+        !is_recalled
     }
 
     /// Takes the last group's blocks again if most are back already, and so in the CPU's cache.
@@ -183,7 +293,7 @@ impl Bin {
     #[inline(always)]
     fn stay(&self) -> bool {
         // SAFETY: the group is one of the current slab's.
-        let mask = unsafe { self.states.get().free_mask() };
+        let mask = unsafe { self.states().free_mask() };
         let found = cpu::count_ones(mask);
         let stays = found >= u32::from(self.enough_to_stay.get());
         if stays {
@@ -247,8 +357,8 @@ impl Bin {
 
     #[inline(always)]
     fn load(&self, group: usize, mask: u64, blocks: u32) {
-        self.base.set(self.slab_base.get() + group * GROUP * self.size.get());
-        self.states.set(self.slab_states.get().skip_groups(group));
+        self.base.store((self.slab_base.get() + group * GROUP * self.size.get()).0, Relaxed);
+        self.states.store(self.slab_states.get().skip_groups(group).0.0, Relaxed);
         self.enough_to_stay.set((blocks - blocks / 4) as u8);
         self.found_any.set(true);
         self.offer(mask, blocks);
@@ -257,6 +367,6 @@ impl Bin {
     #[inline(always)]
     fn offer(&self, mask: u64, blocks: u32) {
         self.until_clock.set(self.until_clock.get().saturating_sub(blocks as i16));
-        self.mask.set(mask);
+        self.set_mask(mask);
     }
 }

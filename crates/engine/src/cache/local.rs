@@ -1,15 +1,15 @@
 //! One thread's cache: for each class, a bin that is the thread's alone and a ring under a lock.
 
+use super::Bin;
 use super::countdown::{Countdown, Rate};
 use super::ring::Ring;
-use super::{Bin, Scope};
 use crate::books::Books;
 use crate::extent::Extents;
 use crate::policy;
-use crate::slab::{CLASSES, Class, Slab};
+use crate::slab::{CLASSES, Class, Shelf, Slab};
 use pool_base::Address;
 use pool_base::records::{Blank, HeapFull, Item, Owned};
-use pool_base::sync::Cell;
+use pool_base::sync::{AtomicUsize, Cell};
 use pool_base::sys::lock::{Lock, Rank};
 use pool_error::thread::Thread;
 use std::cell::OnceCell;
@@ -29,46 +29,79 @@ pub struct Cache {
     /// bit for each class that has been refilled since.
     grown: Cell<usize>,
     refilled: Cell<u64>,
-    pub thread: &'static Thread,
+    /// `None` for the pool's common cache, whose bins are never used.
+    pub thread: Option<&'static Thread>,
+    /// How many caches are older.
+    pub number: usize,
     pub older: *const Cache,
+    /// The sentinel that was freed last. Under the lock.
+    pub(super) last_sample: AtomicUsize,
     pub(super) rings: Lock<Rings>,
 }
 
 impl Cache {
     /// Writes it in place, since it is a quarter of a small stack.
-    pub fn new(room: Blank<Self>, thread: &'static Thread, older: *const Self) -> Owned<Self> {
+    pub fn new(
+        room: Blank<Self>,
+        thread: Option<&'static Thread>,
+        older: Option<&Self>,
+    ) -> Owned<Self> {
         // SAFETY: zeros are what goes with new bins, and the rest is written.
         unsafe {
             room.write_with(|cache| {
                 cache.write_bytes(0, 1);
                 (&raw mut (*cache).countdowns).write(OnceCell::new());
                 (&raw mut (*cache).thread).write(thread);
-                (&raw mut (*cache).older).write(older);
+                (&raw mut (*cache).number).write(older.map_or(0, |older| older.number + 1));
+                (&raw mut (*cache).older).write(older.map_or(std::ptr::null(), std::ptr::from_ref));
                 (&raw mut (*cache).rings).write(Lock::new(Rank::Cache, [const { None }; _]));
             })
         }
     }
 
-    /// Releases unused slabs, but for those that the bins are in.
-    pub fn collect(&self, scope: Scope, extents: &Extents) {
-        for ring in self.rings.lock().iter_mut().flatten() {
-            ring.recheck_full(match scope {
-                Scope::Growth => 0,
-                Scope::Decay | Scope::Rings => policy::FULL_SLABS_PER_PERIOD,
-                Scope::Trim | Scope::Pressure => usize::MAX,
-            });
-            ring.release_unused(extents, scope == Scope::Decay);
-            if scope == Scope::Pressure {
-                ring.drop_fresh(extents);
-            }
-        }
+    /// Other threads may only recall them.
+    pub(super) fn bins(&self) -> &Bins {
+        &self.bins
+    }
+
+    /// Adds a slab to its ring, and gives the bin its first blocks, if there is one.
+    #[inline(always)]
+    fn adopt(&self, rings: &mut Rings, (room, slab): (SlabRoom, Slab), bin: Option<&Bin>) {
+        let new_ring = || room.ring.expect("a ring never goes away").write(Ring::default());
+        let ring = rings[slab.class().index()].get_or_insert_with(new_ring);
+        let (slab, record) = ring.adopt(room.slab.write(Item::new(slab)), bin);
+        // SAFETY: the slab is in a ring of this cache, which drops it only under this lock.
+        unsafe { slab.publish(Address::of(self), record) };
+    }
+}
+
+/// The cache that serves every thread's first few blocks of a class, so that a thread which holds a
+/// few blocks does not hold as many slabs.
+#[derive(Clone, Copy)]
+pub struct Common<'a>(pub(super) &'a Cache);
+
+impl Common<'_> {
+    pub fn take(self, class: Class) -> Result<Address, Shortfall> {
+        let mut rings = self.0.rings.lock();
+        let ring = rings[class.index()].as_mut().ok_or(Shortfall::default())?;
+        ring.take_any().ok_or_else(|| Shortfall::of(ring))
+    }
+
+    pub fn restore(self, class: Class, extents: &Extents) -> bool {
+        self.0.restore(class, extents)
+    }
+
+    pub fn adopt(self, slab: (SlabRoom, Slab)) {
+        self.0.adopt(&mut self.0.rings.lock(), slab, None);
     }
 }
 
 /// What a class has when it needs another slab.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Shortfall {
     pub slabs: usize,
+    /// Whether restoring one of them would do instead.
+    pub has_hollow: bool,
 }
 
 /// The bookkeeping that adding a slab takes.
@@ -78,6 +111,10 @@ pub struct SlabRoom {
 }
 
 impl Shortfall {
+    fn of(ring: &Ring) -> Self {
+        Self { slabs: ring.len(), has_hollow: !ring.shelf(Shelf::Hollow).is_empty() }
+    }
+
     pub fn reserve(self, books: &Books) -> Result<SlabRoom, HeapFull> {
         let ring = (self.slabs == 0).then(|| books.heap.reserve()).transpose()?;
         Ok(SlabRoom { ring, slab: books.heap.reserve()? })
@@ -105,11 +142,14 @@ impl<'a> Own<'a> {
     pub fn refill(self, class: Class) -> Result<(), Shortfall> {
         let bin = self.bin(class);
         self.0.refilled.set(self.0.refilled.get() | 1 << class.index());
+        if bin.is_recalled() {
+            bin.leave_slab();
+        }
         while bin.is_empty() && !bin.sweep() {
             let mut rings = self.0.rings.lock();
-            let ring = rings[class.index()].as_mut().ok_or(Shortfall { slabs: 0 })?;
+            let ring = rings[class.index()].as_mut().ok_or(Shortfall::default())?;
             if !ring.advance(bin) {
-                return Err(Shortfall { slabs: ring.len() });
+                return Err(Shortfall::of(ring));
             }
         }
         Ok(())
@@ -127,21 +167,30 @@ impl<'a> Own<'a> {
         bypasses.replace(bypasses.get().saturating_sub(1)) > 0
     }
 
+    /// Whether this request should go to the common cache, although the class has no slab.
+    pub fn take_share(self, class: Class) -> bool {
+        let (shared, most) = (&self.bin(class).shared, policy::SHARED_REQUESTS);
+        let is_due = self.0.number >= policy::UNSHARED_CACHES
+            && usize::from(shared.get())
+                < (policy::SHARED_BYTES / class.size()).clamp(*most.start(), *most.end());
+        shared.set(shared.get() + u8::from(is_due));
+        is_due
+    }
+
+    pub fn restore(self, class: Class, extents: &Extents) -> bool {
+        self.0.restore(class, extents)
+    }
+
     pub fn set_bypasses(self, class: Class, count: u8) {
         self.bin(class).bypasses.set(count);
     }
 
     /// Adds a slab to its ring, and gives the bin its first blocks.
-    pub fn adopt(self, room: SlabRoom, slab: Slab) {
-        let (class, len) = (slab.class(), slab.blocks().len);
+    pub fn adopt(self, slab: (SlabRoom, Slab)) {
+        let (class, len) = (slab.1.class(), slab.1.blocks().len);
         let mut rings = self.0.rings.lock();
-        let new_ring = || room.ring.expect("a ring never goes away").write(Ring::default());
-        let ring = rings[class.index()].get_or_insert_with(new_ring);
-        let (slab, record) = ring.adopt(room.slab.write(Item::new(slab)), self.bin(class));
-        // SAFETY: the slab is in a ring of this cache, which drops it only under this lock.
-        unsafe { slab.publish(Address::of(self.0), record) };
-        // Nobody else can recycle a live thread's current slabs. So as a thread grows, it lets go of
-        // those of the classes that it has stopped using.
+        self.0.adopt(&mut rings, slab, Some(self.bin(class)));
+        // As a thread grows, it lets go of the slabs of the classes that it has stopped using.
         self.0.grown.set(self.0.grown.get() + len);
         if self.0.grown.get() >= policy::GROWTH_PER_LETTING_GO {
             self.0.grown.set(0);
@@ -149,9 +198,15 @@ impl<'a> Own<'a> {
         }
     }
 
-    /// Takes every bin off its slab.
-    pub(super) fn let_go(self) {
-        self.let_go_but_for(&mut self.0.rings.lock(), 0);
+    /// Takes bins off their slabs.
+    pub(super) fn let_go_of(self, mut should: impl FnMut(&mut Ring, &Bin) -> bool) {
+        for (ring, bin) in self.0.rings.lock().iter_mut().zip(&self.0.bins) {
+            if let Some(ring) = ring.as_mut()
+                && should(ring, bin)
+            {
+                ring.let_go(bin);
+            }
+        }
     }
 
     /// # Safety

@@ -4,45 +4,33 @@
 //! thread exits, its caches pass with its slot to the next new one.
 
 mod bin;
+mod collect;
 mod countdown;
 mod local;
+mod rest;
 mod ring;
 mod slots;
 
 pub use bin::Bin;
+pub use collect::Scope;
 pub use countdown::{Picker, Rate};
-pub use local::{Own, Shortfall};
+pub use local::{Common, Own, Shortfall, SlabRoom};
 
 use crate::extent::Extents;
-use crate::map::pages::Entry;
+use crate::map::pages::{self, Entry};
 use crate::policy::BIN_TABLE_UP_TO;
 use crate::slab::{Class, Slab, first_bypasses};
 use local::Cache;
 use pool_base::Address;
 use pool_base::records::Position;
-use pool_base::sync::AtomicPtr;
-use pool_base::sync::Ordering::{Acquire, Release};
+use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
+use pool_base::sync::{AtomicPtr, AtomicUsize};
 use pool_base::sys::lock::RawLock;
 use pool_error::thread::{self, FAST_SLOTS};
 use slots::{Slot, Slots};
 
 const TABLE_STEP: usize = 16;
 type BinOffsets = [u16; BIN_TABLE_UP_TO / TABLE_STEP + 1];
-
-/// How far a collection goes. Each includes those before it.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Scope {
-    /// Every unused slab, but for those that the bins are in.
-    Growth,
-    /// Those too if their thread has exited, and a few full slabs. But only part of a long ring.
-    Decay,
-    /// The whole of every ring.
-    Rings,
-    /// The calling thread's current slabs, and every full slab.
-    Trim,
-    /// The fresh ends of slabs that are in use.
-    Pressure,
-}
 
 /// Its address is the pool's name in the page map, so it must not move once it has a slab.
 #[repr(C)]
@@ -54,6 +42,10 @@ pub struct Caches {
     alignment_mask: usize,
     /// Written under the thread registry's lock. Its store releases the cache to walks of the list.
     newest: AtomicPtr<Cache>,
+    /// One of that list, or null. Written in the same way.
+    common: AtomicPtr<Cache>,
+    /// About how many bytes have been freed in slabs, since the pool last asked.
+    loose: AtomicUsize,
 }
 
 const fn bin_offsets(alignment_mask: usize) -> BinOffsets {
@@ -66,6 +58,11 @@ const fn bin_offsets(alignment_mask: usize) -> BinOffsets {
         step += 1;
     }
     offsets
+}
+
+/// The slab that has `entry`, if it is in one of the rings of `cache`, whose lock is held.
+fn slab_in(cache: &Cache, entry: &Entry) -> Option<Position<Slab>> {
+    Position::from_ptr(entry.slab_of(Address::of(cache))?.pointer())
 }
 
 /// Moves the branch that calls it off the straight path.
@@ -85,6 +82,8 @@ impl Caches {
             },
             alignment_mask,
             newest: AtomicPtr::new(std::ptr::null_mut()),
+            common: AtomicPtr::new(std::ptr::null_mut()),
+            loose: AtomicUsize::new(0),
         }
     }
 
@@ -107,13 +106,14 @@ impl Caches {
         }
         let offset = self.bin_offsets[(size + TABLE_STEP - 1) >> TABLE_STEP.ilog2()];
         // SAFETY: the offset is that of a bin.
-        Some(unsafe { &*self.slots.fast_bins().as_ptr().byte_add(offset.into()) })
+        Some(unsafe { self.slots.fast_bin(offset.into()) })
     }
 
     #[inline(always)]
     pub fn fast_aligned_bin(&self, size: usize, alignment: usize) -> Option<&Bin> {
         let class = self.class_of(size, alignment)?;
-        Some(&self.slots.fast_bins()[class.index()])
+        // SAFETY: each class has a bin.
+        Some(unsafe { self.slots.fast_bin(class.index() * size_of::<Bin>()) })
     }
 
     /// This thread's cache, if it has one and its slot is past the fast ones.
@@ -145,7 +145,7 @@ impl Caches {
             let _registry = thread::registry();
             // A callback may have made one meanwhile, or the pool may have halted.
             if slot.cache().is_none() && !books.health.is_halted() {
-                let cache = Cache::new(room, thread, self.newest.load(Acquire)).into_raw();
+                let cache = Cache::new(room, Some(thread), self.iter().next()).into_raw();
                 // SAFETY: a new cache of this thread's, which is never freed.
                 unsafe {
                     if let bypasses @ 1.. = first_bypasses(extents) {
@@ -161,46 +161,66 @@ impl Caches {
         Some(unsafe { Own::new(slot.cache()?) })
     }
 
+    /// Made if need be. `None` if there is no memory for it.
+    pub fn common(&self, extents: &Extents) -> Option<Common<'_>> {
+        if self.common.load(Acquire).is_null() {
+            let (room, _registry) = (extents.books.reserve().ok()?, thread::registry());
+            if self.common.load(Relaxed).is_null() {
+                let cache = Cache::new(room, None, self.iter().next()).into_raw().as_ptr();
+                self.newest.store(cache, Release);
+                self.common.store(cache, Release);
+            }
+        }
+        // SAFETY: a cache, which lives as long as the pool.
+        unsafe { self.common.load(Acquire).as_ref() }.map(Common)
+    }
+
     /// Runs `work`, under its cache's lock, on the slab that holds `address`, if `entry` has one.
-    /// `work` says whether it has made a block free.
+    /// `work` says whether it has made that block free.
     pub fn with_slab<T>(
         &self,
         entry: &Entry,
         address: Address,
         work: impl FnOnce(&Slab) -> (T, bool),
     ) -> Option<T> {
-        let cache = entry.cache(self.name())?;
         // SAFETY: a cache of this pool, which keeps its caches.
-        let mut rings = unsafe { &*cache.pointer::<Cache>() }.rings.lock();
-        let at = Position::<Slab>::from_ptr(entry.slab_of(cache)?.pointer())?;
-        // SAFETY: the entry names this cache, so the slab is in one of the rings that are locked.
+        let cache = unsafe { &*entry.cache(self.name())?.pointer::<Cache>() };
+        let mut rings = cache.rings.lock();
+        let at = slab_in(cache, entry)?;
+        // SAFETY: the slab is in one of the rings that are locked.
         let slab = Some(unsafe { at.get() }).filter(|slab| slab.blocks().contains(address))?;
-        let (class, (done, has_freed)) = (slab.class(), work(slab));
+        let (class, is_sentinel, (done, has_freed)) =
+            (slab.class(), slab.is_sentinel(address), work(slab));
         if let Some(ring) = rings[class.index()].as_mut().filter(|_| has_freed) {
-            // SAFETY: that is the ring of the slab's class.
-            unsafe { ring.reactivate(at) };
+            // SAFETY: that is the ring of the slab's class, and the lock is held.
+            let loose = unsafe {
+                ring.note_free(at) + if is_sentinel { self.sample(cache, address) } else { 0 }
+            };
+            if loose > 0 {
+                self.loose.fetch_add(loose, Relaxed);
+            }
         }
         Some(done)
     }
 
-    /// Releases the slabs that have no live block. A free never sees a slab become empty, so
-    /// somebody has to look.
-    #[cold]
-    pub fn collect(&self, scope: Scope, extents: &Extents) {
-        for cache in self.iter() {
-            let is_mine = thread::existing().is_some_and(|own| own.slot == cache.thread.slot);
-            if scope >= Scope::Trim && is_mine {
-                // SAFETY: the slot is this thread's.
-                unsafe { Own::new(cache) }.let_go();
-            } else if scope >= Scope::Decay {
-                let mut registry = thread::registry();
-                if registry.is_vacant(cache.thread) {
-                    // SAFETY: the slot is vacant, and the registry is locked.
-                    unsafe { Own::new(cache) }.let_go();
-                }
-            }
-            cache.collect(scope, extents);
-        }
+    /// Blocks that are freed newest first reach a sentinel before the rest of its slab. So the last
+    /// sample gets a second look.
+    ///
+    /// # Safety
+    /// The cache's lock is held, and no reference to any of its slabs is used meanwhile.
+    #[inline(never)]
+    unsafe fn sample(&self, cache: &Cache, sentinel: Address) -> usize {
+        let last = Address(cache.last_sample.load(Relaxed));
+        cache.last_sample.store(sentinel.0, Relaxed);
+        let slab_of = |block| slab_in(cache, pages::lookup(self.name(), block)?);
+        // SAFETY: the caller's promise.
+        let count = |at: Position<Slab>| unsafe { at.get_mut() }.count_as_sample();
+        [sentinel, last].into_iter().filter_map(slab_of).map(count).sum()
+    }
+
+    #[inline(always)]
+    pub fn take_loose(&self) -> Option<usize> {
+        (self.loose.load(Relaxed) > 0).then(|| self.loose.swap(0, Relaxed))
     }
 
     /// A free block of any thread's, of the smallest class that will do.
@@ -234,7 +254,7 @@ impl Caches {
 
     /// Sends every thread's allocations down the slow path, for good.
     pub fn disable_bins(&self) {
-        self.iter().filter_map(|cache| self.slots.get(cache.thread.slot)).for_each(Slot::clear);
+        self.iter().filter_map(|cache| self.slots.get(cache.thread?.slot)).for_each(Slot::clear);
     }
 
     /// Takes every slab out of the page map, for good.

@@ -1,66 +1,83 @@
 //! The slabs that one thread has of one class, and the order in which it sweeps them.
 //!
-//! Every position that a ring keeps is of a slab in its `active` list, and `unlink` sees to that.
-//! Its private methods take only positions of its own slabs.
+//! Every position that a ring keeps is of one of its slabs, and `unlink` sees to that. Those of the
+//! sweep are of active slabs. Its safe methods take only positions of its own slabs.
 
-use super::Bin;
-use crate::extent::{Extents, State};
+use super::rest::Recalled;
+use super::{Bin, Scope};
+use crate::extent::State;
 use crate::policy;
-use crate::slab::Slab;
+use crate::slab::{Shelf, Slab};
 use pool_base::Address;
 use pool_base::records::{Item, List, Owned, Position};
 use pool_base::sync::Ordering::SeqCst;
 use pool_base::sync::fence;
 
-type At = Position<Slab>;
+pub type At = Position<Slab>;
 
 #[derive(Default)]
 pub struct Ring {
-    /// In the order of sweeping, next first.
-    active: List<Slab>,
-    /// Left out of the sweep until a free brings them back.
-    full: List<Slab>,
     /// The slab that the bin points into.
-    current: Option<At>,
+    pub(super) current: Option<At>,
     /// The one slab that has fresh blocks.
-    youngest: Option<At>,
+    pub(super) youngest: Option<At>,
     /// Where the sweep goes back to once that slab has drained, so that a hot loop keeps to a few.
     bookmark: Option<At>,
     changes_since_bookmark: u8,
+    len: u32,
+    /// The active slabs are in the order of sweeping, next first.
+    pub(super) shelves: [List<Slab>; Shelf::COUNT],
     /// Where an incremental search for unused slabs goes on.
-    resume_at: Option<At>,
+    pub(super) resume_at: Option<At>,
+    pub(super) recalled: Option<Recalled>,
+    /// Where the bin was at the last decay.
+    pub(super) last_mark: Option<u32>,
 }
 
 impl Ring {
     pub fn len(&self) -> usize {
-        self.active.len() + self.full.len()
+        self.len as usize
+    }
+
+    pub fn has_current(&self) -> bool {
+        self.current.is_some()
+    }
+
+    pub fn shelf(&self, shelf: Shelf) -> &List<Slab> {
+        &self.shelves[shelf as usize]
     }
 
     pub fn slabs(&self) -> impl Iterator<Item = &Slab> {
-        self.active.iter().chain(self.full.iter())
+        self.shelves.iter().flat_map(List::iter)
     }
 
-    /// Adds a slab of fresh blocks, behind the sweep, and gives the bin its first ones.
-    pub fn adopt(&mut self, slab: Owned<Item<Slab>>, bin: &Bin) -> (&Slab, Address) {
-        // A provider's callback may have allocated, and added a slab first.
-        while let Some(older) = self.youngest {
-            self.offer_fresh(older, usize::MAX);
+    /// Adds a slab of fresh blocks, behind the sweep, and gives the bin its first ones, if there is one.
+    #[inline(always)]
+    pub fn adopt(&mut self, slab: Owned<Item<Slab>>, bin: Option<&Bin>) -> (&Slab, Address) {
+        // Another thread, or a provider's callback, may have added a slab first.
+        self.offer_all_fresh();
+        let at = self.active().push_back(slab);
+        (self.youngest, self.len) = (Some(at), self.len + 1);
+        if let Some(bin) = bin {
+            self.end_recall(bin);
+            self.feed_fresh(at, bin);
         }
-        let at = self.active.push_back(slab);
-        self.youngest = Some(at);
-        self.feed_fresh(at, bin);
         (self.slab(at), Address::of(at.as_ptr()))
     }
 
     /// Points the bin at more blocks, found or fresh. Returns `false` if that takes a new slab.
     pub fn advance(&mut self, bin: &Bin) -> bool {
+        self.end_recall(bin);
         if let Some(swept) = self.current.take().filter(|_| !bin.found_any()) {
             self.set_aside_if_full(swept);
         }
-        if !bin.is_in_debt() && !self.active.is_empty() {
+        let is_sweeping = !bin.is_in_debt() && !self.active().is_empty();
+        if is_sweeping {
             self.rewind_if_drained();
-            self.current = self.active.rotate();
-            self.current.inspect(|&next| bin.aim(self.slab(next), self.active.len()));
+        }
+        if is_sweeping || self.wake_any() {
+            self.current = self.active().rotate();
+            self.current.inspect(|&next| bin.aim(self.slab(next), self.shelf(Shelf::Active).len()));
         } else if let Some(youngest) = self.youngest {
             self.feed_fresh(youngest, bin);
         } else {
@@ -73,14 +90,15 @@ impl Ring {
     pub fn advance_to_any(&mut self, bin: &Bin) -> bool {
         self.let_go(bin);
         let Some((at, _)) = self.find_free() else { return false };
-        self.current = self.active.rotate();
-        bin.aim(self.slab(at), self.active.len());
+        self.current = self.active().rotate();
+        bin.aim(self.slab(at), self.shelf(Shelf::Active).len());
         bin.forgive_debt();
         true
     }
 
     /// Takes the bin off its slab.
     pub fn let_go(&mut self, bin: &Bin) {
+        self.end_recall(bin);
         self.current = None;
         bin.leave_slab();
     }
@@ -92,55 +110,27 @@ impl Ring {
         Some(block)
     }
 
-    /// Puts a slab that has a free block back in the sweep.
+    /// The same, or else a fresh one. For a ring that has no bin.
+    pub fn take_any(&mut self) -> Option<Address> {
+        self.steal().or_else(|| {
+            let youngest = self.youngest?;
+            self.offer_fresh(youngest, 1);
+            let block = self.slab(youngest).first_free()?;
+            self.slab(youngest).set_state(block, State::Live);
+            Some(block)
+        })
+    }
+
+    /// Puts a slab that has just had a free back in the sweep. Returns how many of its bytes may
+    /// come to be free unseen, if it had been thinned.
     ///
     /// # Safety
     /// It is this ring's.
-    pub unsafe fn reactivate(&mut self, at: At) {
-        if self.slab(at).is_full() {
-            self.slab_mut(at).set_full(false);
-            // SAFETY: a slab of this ring's that is full is in that list.
-            self.active.push_back(unsafe { self.full.remove(at) });
-        }
-    }
-
-    /// Looks through up to `most` full slabs, in turn, for frees that raced with their filling.
-    pub fn recheck_full(&mut self, most: usize) {
-        for _ in 0..most.min(self.full.len()) {
-            if let Some(at) = self.full.rotate().filter(|&at| self.slab(at).first_free().is_some())
-            {
-                // SAFETY: it is from this ring's list.
-                unsafe { self.reactivate(at) };
-            }
-        }
-    }
-
-    /// Releases each slab that has no live block, bar the current one. If `is_incremental`, it stops
-    /// at a long run of slabs in use, and goes on from there the next time.
-    pub fn release_unused(&mut self, extents: &Extents, is_incremental: bool) {
-        let patience =
-            (self.active.len() / policy::PERIODS_PER_RING).max(policy::SHORTEST_INCREMENT);
-        let (mut upcoming, mut run) = (self.resume_at.take().or(self.active.front()), 0);
-        for _ in 0..self.active.len() {
-            let Some(at) = upcoming else { break };
-            upcoming = self.after(at);
-            if Some(at) != self.current && self.slab(at).is_unused() {
-                let start = self.unlink(at).get_mut().start();
-                extents.release(start);
-                run = 0;
-            } else if is_incremental && run == patience {
-                self.resume_at = Some(at);
-                break;
-            } else {
-                run += 1;
-            }
-        }
-    }
-
-    /// Gives back the addresses of the blocks that are still fresh.
-    pub fn drop_fresh(&mut self, extents: &Extents) {
-        self.youngest.inspect(|&youngest| self.slab_mut(youngest).drop_fresh(extents));
-        self.youngest = self.youngest.filter(|&youngest| self.slab(youngest).has_fresh());
+    #[inline(always)]
+    pub unsafe fn note_free(&mut self, at: At) -> usize {
+        let was_thinned = matches!(self.slab(at).shelf(), Shelf::Resting | Shelf::Hollow);
+        self.wake(at);
+        if was_thinned { self.slab(at).backed_bytes() } else { 0 }
     }
 
     /// Frees every block.
@@ -152,22 +142,42 @@ impl Ring {
         bin.forgive_debt();
         // SAFETY: the caller's promise.
         self.slabs().for_each(|slab| unsafe { slab.free_all() });
-        self.recheck_full(usize::MAX);
+        self.recheck_shelves(Scope::Trim);
     }
 
     pub fn withdraw(&mut self) {
-        self.active.iter_mut().chain(self.full.iter_mut()).for_each(Slab::withdraw);
+        self.shelves.iter_mut().flat_map(List::iter_mut).for_each(Slab::withdraw);
+    }
+
+    #[inline(always)]
+    pub(super) fn wake(&mut self, at: At) {
+        if !matches!(self.slab(at).shelf(), Shelf::Active | Shelf::Away) {
+            self.move_to(at, Shelf::Active);
+        }
+    }
+
+    /// Brings a shelved slab that has free blocks to the front of the sweep, if there is one.
+    #[inline(always)]
+    fn wake_any(&mut self) -> bool {
+        let at = self.shelf(Shelf::Sparse).front().or(self.shelf(Shelf::Resting).front());
+        let Some(at) = at else { return false };
+        self.move_to(at, Shelf::Active);
+        // SAFETY: it has just moved to that list.
+        unsafe { self.active().turn_to(at) };
+        true
     }
 
     /// A free block outside the current slab. Its slab is at the front afterwards.
     fn find_free(&mut self) -> Option<(At, Address)> {
-        for _ in 0..self.active.len() {
-            let at = self.active.front()?;
+        let mut left = self.active().len();
+        while left > 0 || self.wake_any() {
+            left = left.saturating_sub(1);
+            let at = self.active().front()?;
             let is_current = Some(at) == self.current;
             if let Some(block) = self.slab(at).first_free().filter(|_| !is_current) {
                 return Some((at, block));
             }
-            self.active.rotate();
+            self.active().rotate();
             if !is_current {
                 self.set_aside_if_full(at);
             }
@@ -179,7 +189,7 @@ impl Ring {
         let wanted = bin.fresh_wanted(self.slab(youngest).class().size());
         let (group, mask) = self.offer_fresh(youngest, wanted);
         self.current = Some(youngest);
-        bin.aim(self.slab(youngest), self.active.len());
+        bin.aim(self.slab(youngest), self.shelf(Shelf::Active).len());
         bin.receive(group, mask);
     }
 
@@ -189,17 +199,24 @@ impl Ring {
         offered
     }
 
+    #[inline(always)]
+    pub(super) fn offer_all_fresh(&mut self) {
+        while let Some(youngest) = self.youngest {
+            self.offer_fresh(youngest, usize::MAX);
+        }
+    }
+
     fn rewind_if_drained(&mut self) {
         match self.bookmark {
             Some(at) if self.changes_since_bookmark < policy::CHANGES_PER_BOOKMARK => {
                 if self.slab(at).has_drained() {
-                    // SAFETY: a position that the ring keeps is in that list.
-                    unsafe { self.active.turn_to(at) };
+                    // SAFETY: the bookmark is in that list.
+                    unsafe { self.active().turn_to(at) };
                     self.changes_since_bookmark = 0;
                 }
                 self.changes_since_bookmark += 1;
             }
-            _ => (self.bookmark, self.changes_since_bookmark) = (self.active.front(), 0),
+            _ => (self.bookmark, self.changes_since_bookmark) = (self.active().front(), 0),
         }
     }
 
@@ -208,39 +225,54 @@ impl Ring {
         if Some(at) == self.youngest {
             return;
         }
-        // A free that read the old count may still land after this look; see `recheck_full`.
-        self.slab_mut(at).set_full(true);
+        // A free that read the old count may still land after this look; see `recheck_shelves`.
+        self.slab(at).lock_frees();
         fence(SeqCst);
-        if self.slab(at).first_free().is_some() {
-            return self.slab_mut(at).set_full(false);
+        match self.slab(at).first_free() {
+            Some(_) => self.slab_mut(at).set_shelf(Shelf::Active),
+            None => self.move_to(at, self.slab(at).shelf_when_full()),
         }
-        let slab = self.unlink(at);
-        self.full.push_back(slab);
     }
 
-    /// For an active slab that is not the current one.
-    fn unlink(&mut self, at: At) -> Owned<Item<Slab>> {
+    /// For a slab that is not the current one, nor the youngest.
+    pub(super) fn move_to(&mut self, at: At, shelf: Shelf) {
+        let mut slab = self.take_off_shelf(at);
+        slab.get_mut().set_shelf(shelf);
+        self.shelves[shelf as usize].push_back(slab);
+    }
+
+    /// For a slab that is not the current one. The caller sees to `recalled`.
+    pub(super) fn unlink(&mut self, at: At) -> Owned<Item<Slab>> {
+        self.youngest.take_if(|youngest| *youngest == at);
+        self.len -= 1;
+        self.take_off_shelf(at)
+    }
+
+    fn take_off_shelf(&mut self, at: At) -> Owned<Item<Slab>> {
         if self.resume_at == Some(at) {
             self.resume_at = self.after(at);
         }
-        self.youngest.take_if(|youngest| *youngest == at);
         self.bookmark.take_if(|bookmark| *bookmark == at);
-        // SAFETY: it is in that list, and the ring keeps no position of it now.
-        unsafe { self.active.remove(at) }
+        // SAFETY: a slab of this ring's is on the shelf that it names.
+        unsafe { self.shelves[self.slab(at).shelf() as usize].remove(at) }
     }
 
     /// The next slab of its list, unless it is the only one.
-    fn after(&self, at: At) -> Option<At> {
+    pub(super) fn after(&self, at: At) -> Option<At> {
         // SAFETY: the slab is this ring's, which is borrowed.
         Some(unsafe { at.next() }).filter(|&next| next != at)
     }
 
-    fn slab(&self, at: At) -> &Slab {
+    fn active(&mut self) -> &mut List<Slab> {
+        &mut self.shelves[Shelf::Active as usize]
+    }
+
+    pub(super) fn slab(&self, at: At) -> &Slab {
         // SAFETY: the slab is this ring's, which is borrowed.
         unsafe { at.get() }
     }
 
-    fn slab_mut(&mut self, at: At) -> &mut Slab {
+    pub(super) fn slab_mut(&mut self, at: At) -> &mut Slab {
         // SAFETY: the same, mutably.
         unsafe { at.get_mut() }
     }

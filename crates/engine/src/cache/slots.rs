@@ -68,14 +68,31 @@ impl Slots {
         unsafe { self.fast.get_unchecked(tls::FAST_SLOT.get()) }
     }
 
-    /// This thread's bins, or empty ones.
+    /// One of this thread's bins, or an empty one.
+    ///
+    /// # Safety
+    /// `offset` is that of a bin.
     #[inline(always)]
-    pub fn fast_bins(&self) -> &Bins {
-        let bins = self.fast().0.load(Relaxed);
+    pub unsafe fn fast_bin(&self, offset: usize) -> &Bin {
+        #[cfg(all(target_arch = "x86_64", not(any(loom, miri))))]
+        // SAFETY: a relaxed load of `fast()`. The compiler would not fold that into the addition.
+        let bin = unsafe {
+            let bin: *const Bin;
+            std::arch::asm!(
+                "add {bin}, [{slots} + 8 * {slot}]",
+                bin = inout(reg) offset => bin,
+                slots = in(reg) &self.fast,
+                slot = in(reg) tls::FAST_SLOT.get(),
+                options(nostack, readonly),
+            );
+            bin
+        };
+        #[cfg(not(all(target_arch = "x86_64", not(any(loom, miri)))))]
+        let bin = self.fast().0.load(Relaxed).cast::<Bin>().wrapping_byte_add(offset);
         // SAFETY: a fast slot points to the empty bins, or to its own thread's.
         unsafe {
-            std::hint::assert_unchecked(!bins.is_null());
-            &*bins
+            std::hint::assert_unchecked(!bin.is_null());
+            &*bin
         }
     }
 

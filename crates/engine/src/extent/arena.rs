@@ -1,8 +1,8 @@
 //! What a pool's threads share under one lock: its extents, and the accounts of them.
 
+use super::accounts::Accounts;
 use super::chunk::Chunk;
 use super::{Found, State, Usage};
-use crate::policy::{self, LEAST_GROWTH_PER_COLLECTION};
 use pool_base::records::{Blank, Cursor, Heap, HeapFull, Ranges, Region, Search, Side, Span};
 use pool_base::{Address, Range};
 use pool_error::Cause;
@@ -17,49 +17,13 @@ pub struct Arena {
     pub accounts: Accounts,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    /// Backed bytes of every chunk, until the provider has them back.
-    pub held: usize,
-    pub peak_held: usize,
-    /// Bytes of every extent that is not a hole.
-    pub used: usize,
-    /// Of all live blocks.
-    headroom: usize,
-}
-
-impl Totals {
-    /// Backed bytes in holes.
-    pub fn spare(self) -> usize {
-        self.held.saturating_sub(self.used)
-    }
-
-    /// How much headroom growing blocks may still be given.
-    pub fn headroom_left(self) -> usize {
-        let budget = (self.used / policy::USAGE_PER_HEADROOM).max(policy::LEAST_HEADROOM_BUDGET);
-        budget.saturating_sub(self.headroom)
-    }
-}
-
-#[derive(Default)]
-pub struct Accounts {
-    totals: Totals,
-    /// The usage past which it is time to collect unused slabs.
-    watermark: usize,
-    /// The least that has been spare in this period of decay: memory that nobody needed.
-    idle: usize,
-    /// A free that empties a chunk larger than this gives it back at once.
-    pub keep_chunks_up_to: usize,
-    /// The largest chunk given back that way. If the pool then has to grow, it keeps the next.
-    pub largest_given_back: usize,
-    /// Holes merge, so this is how a large block's second free is told from a wild one.
-    recent_frees: [Address; policy::FREES_REMEMBERED],
-    frees: usize,
-}
-
 impl Arena {
     pub fn extents(&self) -> &Ranges<Chunk, Usage> {
         &self.extents
+    }
+
+    pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+        self.extents.regions().map(Region::data)
     }
 
     pub fn empty_chunks(&self) -> impl Iterator<Item = &Chunk> {
@@ -72,14 +36,15 @@ impl Arena {
 
     /// The live block or loan that holds `address`.
     pub fn find(&self, address: Address) -> Result<Found, Cause> {
-        self.accounts.identify(self.extents.find(address), address)
+        self.accounts.identify(self.extents.find(address).map(outline), address)
     }
 
     /// The live block that starts at `address`.
     #[inline(always)]
     pub fn edit_block(&mut self, address: Address) -> Result<(Edit<'_>, Found), Cause> {
         let (extent, accounts) = (self.extents.find_mut(address), &mut self.accounts);
-        let found = accounts.identify(extent.as_deref(), address)?.starting_at(address)?;
+        let found =
+            accounts.identify(extent.as_deref().map(outline), address)?.starting_at(address)?;
         Ok((Edit { extent: extent.ok_or(Cause::ForeignPointer)?, accounts }, found))
     }
 
@@ -123,73 +88,9 @@ impl Arena {
     }
 }
 
-impl Accounts {
-    pub fn totals(&self) -> Totals {
-        self.totals
-    }
-
-    pub fn hold(&mut self, bytes: usize) {
-        self.totals.held += bytes;
-        self.totals.peak_held = self.totals.peak_held.max(self.totals.held);
-    }
-
-    pub fn let_go(&mut self, bytes: usize) {
-        self.totals.held -= bytes;
-        self.idle = self.idle.min(self.totals.spare());
-    }
-
-    /// The bytes that were spare all the time since the last call.
-    pub fn take_idle(&mut self) -> usize {
-        let spare = self.totals.spare();
-        std::mem::replace(&mut self.idle, spare)
-    }
-
-    /// Whether using `len` more bytes passes the watermark, which then moves on.
-    #[inline(always)]
-    pub fn passes_watermark(&mut self, len: usize) -> bool {
-        let passes = self.totals.used + len > self.watermark.max(LEAST_GROWTH_PER_COLLECTION);
-        if passes {
-            self.set_watermark(len);
-        }
-        passes
-    }
-
-    pub fn set_watermark(&mut self, about_to_use: usize) {
-        let usage = self.totals.used + about_to_use;
-        let step = usage / policy::USAGE_PER_COLLECTION;
-        self.watermark = usage + step.max(LEAST_GROWTH_PER_COLLECTION);
-    }
-
-    /// What `extent`, which holds `address`, is to a caller that takes it for a live block.
-    #[inline(always)]
-    fn identify(&self, extent: Option<&Extent>, address: Address) -> Result<Found, Cause> {
-        let found = |range, state, is_loan| Ok(Found { range, state, is_loan, is_in_slab: false });
-        match extent.and_then(|extent| Some((extent.range(), extent.usage()?))) {
-            Some((range, Usage::Block { state: state @ (State::Live | State::Tracked), .. })) => {
-                found(range, state, false)
-            }
-            Some((range, Usage::Loan)) => found(range, State::Live, true),
-            Some((range, Usage::Block { .. })) if range.start == address => {
-                Err(Cause::DoubleFree(address))
-            }
-            // The page map would have led to any of its blocks.
-            Some((_, Usage::Slab)) => Err(Cause::VacantPointer),
-            _ if self.was_freed_lately(address) => Err(Cause::DoubleFree(address)),
-            _ if extent.is_some() => Err(Cause::VacantPointer),
-            _ => Err(Cause::ForeignPointer),
-        }
-    }
-
-    #[inline(always)]
-    fn remember_free(&mut self, block: Address) {
-        self.recent_frees[self.frees % policy::FREES_REMEMBERED] = block;
-        self.frees += 1;
-    }
-
-    #[cold]
-    fn was_freed_lately(&self, block: Address) -> bool {
-        self.recent_frees.iter().take(self.frees).any(|&freed| freed == block)
-    }
+#[inline(always)]
+fn outline(extent: &Extent) -> (Range, Option<Usage>) {
+    (extent.range(), extent.usage())
 }
 
 /// An extent, and the changes that can be made to it.
@@ -216,6 +117,11 @@ impl Edit<'_> {
         self.extent.region_data()
     }
 
+    #[inline(always)]
+    pub fn chunk_and_accounts(&mut self) -> (&mut Chunk, &mut Accounts) {
+        (self.extent.region_data(), self.accounts)
+    }
+
     /// Puts `part` of a hole to use.
     #[inline(always)]
     pub fn carve(&mut self, spares: Spares, part: Range, usage: Usage) {
@@ -236,18 +142,18 @@ impl Edit<'_> {
 
     /// For a block, which has no headroom from now on.
     pub fn set_state(&mut self, state: State) {
-        self.end_headroom();
+        self.settle();
         if state == State::Pending {
             self.accounts.remember_free(self.extent.range().start);
         }
-        self.extent.set_usage(Usage::Block { state, headroom: 0 });
+        self.extent.set_usage(Usage::block(state));
     }
 
     /// Makes the extent a hole. Returns its chunk's range if that is empty now.
     #[inline(always)]
     pub fn release(&mut self) -> Option<Range> {
         self.accounts.totals.used -= self.range().len;
-        self.end_headroom();
+        self.settle();
         self.extent.release();
         self.region().is_unused().then(|| self.range())
     }
@@ -296,15 +202,26 @@ impl Edit<'_> {
         self.extent.lengthen_region(spares, next.len);
     }
 
+    /// At a chunk's last hole: forgets all but the chunk's first `len` bytes.
+    pub fn shorten_chunk(mut self, len: usize) {
+        let (cut, backed) = (self.chunk().range().len - len, self.chunk().shorten(len));
+        self.accounts.let_go(backed);
+        self.extent.shorten_region(cut);
+    }
+
     /// At the hole that is all of a chunk: forgets the chunk, whose bytes still count as held.
     pub fn remove_chunk(self) -> Chunk {
         self.extent.remove_region()
     }
 
+    /// Settles the accounts of what a block's usage says beyond its state.
     #[inline(always)]
-    fn end_headroom(&mut self) {
-        if let Some(Usage::Block { headroom, .. }) = self.usage() {
+    fn settle(&mut self) {
+        if let Some(Usage::Block { headroom, is_cleared, .. }) = self.usage() {
             self.accounts.totals.headroom -= headroom;
+            if is_cleared {
+                self.accounts.earn_clearing_credit(self.extent.range().len);
+            }
         }
     }
 
@@ -313,7 +230,6 @@ impl Edit<'_> {
     fn note_use(&mut self, gained: usize) {
         let range = self.range();
         self.chunk().touch(range);
-        self.accounts.totals.used += gained;
-        self.accounts.idle = self.accounts.idle.min(self.accounts.totals.spare());
+        self.accounts.note_use(gained);
     }
 }

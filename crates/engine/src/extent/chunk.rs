@@ -1,5 +1,6 @@
 //! One allocation from the provider, and which of its pages are backed.
 
+use super::huge::Sections;
 use crate::map::chunks::Key;
 use pool_base::records::{Heap, HeapFull, Owned};
 use pool_base::sys::checkers;
@@ -20,8 +21,7 @@ pub struct Chunk {
     depth: usize,
     page_shift: u8,
     is_host_accessible: bool,
-    /// Whether it has purged gaps among what was touched.
-    pub is_sparse: bool,
+    pub sections: Sections,
     pub declines_purge: bool,
 }
 
@@ -41,7 +41,7 @@ impl Chunk {
             depth: 0,
             page_shift: page.ilog2() as u8,
             is_host_accessible: traits.host_accessible,
-            is_sparse: false,
+            sections: Sections::new(range.len, traits.huge_pages),
             declines_purge: false,
         })
     }
@@ -69,6 +69,16 @@ impl Chunk {
         self.touch(next);
     }
 
+    /// Forgets all but its first `len` bytes, and returns how many of the rest were backed.
+    pub fn shorten(&mut self, len: usize) -> usize {
+        let before = self.backed_bytes();
+        self.set_searched(false);
+        (self.range.len, self.touched) = (len, self.touched.min(len));
+        self.set_searched(true);
+        self.absent_bytes = self.absent_bytes_in(self.range);
+        before - self.backed_bytes()
+    }
+
     /// Its blocks may hold the only pointers to what malloc gave, which are then no leak.
     pub fn set_searched(&self, is_searched: bool) {
         if self.is_host_accessible {
@@ -87,6 +97,27 @@ impl Chunk {
     /// How many bytes at the start of `part` may hold old contents.
     pub fn dirty_bytes(&self, part: Range) -> usize {
         self.touched.saturating_sub(self.offset_of(part.start)).min(part.len)
+    }
+
+    /// The same for memory whose purged pages read as zeros.
+    pub fn dirty_bytes_if_anonymous(&self, part: Range) -> usize {
+        let dirty = Range { len: self.dirty_bytes(part), ..part };
+        let clean_end = self.absent_runs(dirty).last().filter(|run| run.end() >= dirty.end());
+        clean_end.map_or(dirty.len, |run| run.start.max(part.start) - part.start)
+    }
+
+    /// The bytes of `part` that have been handed out, and not purged since.
+    pub fn resident_at_most(&self, part: Range) -> usize {
+        let dirty = Range { len: self.dirty_bytes(part), ..part };
+        if dirty.len == 0 { 0 } else { dirty.len.saturating_sub(self.absent_bytes_in(dirty)) }
+    }
+
+    pub fn page_len(&self) -> usize {
+        1 << self.page_shift
+    }
+
+    pub fn absent_bytes_in(&self, part: Range) -> usize {
+        self.absent_runs(part).map(|run| run.len).sum()
     }
 
     pub fn touch(&mut self, part: Range) {
@@ -108,7 +139,8 @@ impl Chunk {
     }
 
     /// The top `bytes` or so of the last run of backed pages that lie wholly in `hole`.
-    pub fn last_backed_run(&self, hole: Range, bytes: usize) -> Option<Range> {
+    pub fn run_to_purge(&self, hole: Range, bytes: usize) -> Option<Range> {
+        (!self.declines_purge).then_some(())?;
         let (start, end) = (self.offset_of(hole.start), self.offset_of(hole.end()));
         let end = if end == self.range.len { self.pages_in(end) } else { end >> self.page_shift };
         let run = bitmap::runs(self.bitmap(), self.pages_in(start)..end, false).last()?;

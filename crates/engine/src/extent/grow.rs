@@ -6,12 +6,11 @@ use super::{Extents, Locked, Request};
 use crate::map::chunks;
 use crate::policy::{self, ANONYMOUS_CHUNK, CHUNK, FIRST_CHUNK};
 use pool_base::records::{Heap, Search};
+use pool_base::sys::huge_pages::HUGE_PAGE;
 use pool_base::sys::{memory, process, tls};
-use pool_base::{Address, GIB, MIB, Range};
+use pool_base::{Address, GIB, Range};
 use pool_error::{Cause, Code, Error, Identity, NativeError, Operation, Result};
 use pool_provider::{Ask, BACK_OFF, Grant};
-
-pub const HUGE_PAGE: usize = 2 * MIB;
 
 /// The hole that has the new memory. The lock is still held, so no other thread has taken it.
 type Grown<'a> = Result<(Locked<'a>, Range)>;
@@ -175,8 +174,8 @@ impl Extents {
             let (spares, before) = (arena.spares(heap)?, Address(range.start.0 - 1));
             let hole = if traits.joins && arena.extents().find(before).is_some() {
                 let mut last = arena.edit(before);
-                map.lengthen(last.chunk().key(), range.len);
                 last.join(spares, range);
+                map.set_len(last.chunk().key(), last.chunk().range().len);
                 last.range()
             } else {
                 let (mut chunk, room) = (Chunk::new(heap, traits, grant)?, heap.reserve()?);

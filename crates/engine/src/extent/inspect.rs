@@ -1,6 +1,7 @@
 //! What can be asked about the extents, without changing them.
 
-use super::arena::{Extent, Totals};
+use super::accounts::Totals;
+use super::arena::Extent;
 use super::{Extents, Usage};
 use pool_base::{Address, Range};
 

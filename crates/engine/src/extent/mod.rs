@@ -2,20 +2,26 @@
 //!
 //! This layer knows of an extent only the [`Usage`] that it was given, and keeps no pointer upward.
 
+mod accounts;
 mod arena;
 mod chunk;
 mod grow;
+mod huge;
 mod inspect;
 mod place;
 mod purge;
 mod remap;
 mod resize;
+mod thin;
 mod transfer;
+mod turn;
 mod usage;
 
+pub use huge::Search as DenseSearch;
 pub use inspect::Part;
 pub use place::{Miss, Request};
 pub use remap::Need;
+pub use thin::Pages;
 pub use usage::{Found, State, Usage};
 
 use crate::books::Books;
@@ -29,6 +35,7 @@ use pool_error::{Cause, Error, Result};
 use pool_provider::MAX_SIZE;
 use pool_provider::registry::Share;
 use transfer::Transfers;
+use turn::Turns;
 
 type Locked<'a> = Guard<'a, Arena>;
 
@@ -40,6 +47,9 @@ pub struct Extents {
     limit: AtomicUsize,
     pub books: Books,
     pub transfers: Transfers,
+    turns: Turns,
+    /// Bytes that the program has freed and that could go back, of which the pool has not heard.
+    loose: AtomicUsize,
     arena: Lock<Arena>,
 }
 
@@ -52,6 +62,8 @@ impl Extents {
             limit: AtomicUsize::new(usize::MAX),
             books,
             transfers: Transfers::default(),
+            turns: Turns::default(),
+            loose: AtomicUsize::new(0),
             arena: Lock::new(Rank::Arena, Arena::default()),
         }
     }
@@ -133,7 +145,7 @@ impl Extents {
             return Ok(Some(found));
         }
         let emptied = extent.free();
-        self.shed_if_outsized(arena, emptied).map(|()| None)
+        self.end_free(arena, found.range.len, emptied).map(|()| None)
     }
 
     /// Changes the state of the live block that starts at `address`, and says what it was.
@@ -154,16 +166,46 @@ impl Extents {
         self.arena.lock().edit(start).release();
     }
 
+    /// The same for one that may stay idle, which decay should hear of.
+    pub fn release_loan(&self, start: Address) {
+        let mut arena = self.arena.lock();
+        let mut loan = arena.edit(start);
+        let (len, _) = (loan.range().len, loan.release());
+        self.add_loose(arena.accounts.loosen(len));
+    }
+
     /// The same, but an outsized chunk that is empty now goes back to the provider.
     pub fn release_and_shed(&self, start: Address) -> Result<()> {
         let mut arena = self.arena.lock();
-        let emptied = arena.edit(start).release();
-        self.shed_if_outsized(arena, emptied)
+        let mut extent = arena.edit(start);
+        let (len, emptied) = (extent.range().len, extent.release());
+        self.end_free(arena, len, emptied)
     }
 
     /// Frees every block, and any loan or free that a fork has cut short.
     pub fn free_all(&self, keeps_pending: bool) {
-        self.arena.lock().free_all(keeps_pending);
+        let mut arena = self.arena.lock();
+        let used = arena.accounts.totals().used;
+        arena.free_all(keeps_pending);
+        self.add_loose(arena.accounts.loosen_to(used));
+    }
+
+    #[inline(always)]
+    pub fn add_loose(&self, bytes: usize) {
+        if bytes > 0 {
+            self.loose.fetch_add(bytes, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub fn take_loose(&self) -> Option<usize> {
+        (self.loose.load(Relaxed) > 0).then(|| self.loose.swap(0, Relaxed))
+    }
+
+    /// For the child of a fork, in which other threads' calls to the provider will never end.
+    pub fn abandon_transfers(&self) {
+        self.transfers.abandon();
+        self.turns.abandon();
     }
 
     pub fn raw_lock(&self) -> &RawLock {

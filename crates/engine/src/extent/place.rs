@@ -4,6 +4,7 @@ use super::arena::{Arena, Edit, Extent, Spares};
 use super::{Extents, Locked, Usage};
 use crate::books::Setback;
 use pool_base::records::{LINE, Search};
+use pool_base::sys::tls;
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
 use pool_provider::Grant;
@@ -17,6 +18,10 @@ pub struct Request {
     /// The extent may be up to this many times `len`, as far as its hole goes on and is backed.
     pub stretch: usize,
     pub search: Search,
+    /// How many holes an exhaustive search may try for one that is backed.
+    pub tries: usize,
+    /// Whether the program is known to fill it.
+    pub is_dense: bool,
     /// A block starts as far into its hole as it has headroom, if the hole has that beyond `room`.
     pub usage: Usage,
 }
@@ -25,12 +30,15 @@ pub struct Request {
 pub enum Miss {
     /// Usage has grown enough that the caller should collect unused slabs first.
     Watermark,
+    /// Enough fresh memory has come into use that the caller should offset it.
+    Growth,
     NoRoom,
 }
 
 impl Request {
     pub fn new(len: usize, alignment: usize, usage: Usage) -> Self {
-        Self { len, alignment, room: len, stretch: 1, search: Search::Quick, usage }
+        let (search, tries) = (Search::Quick, usize::MAX);
+        Self { len, alignment, room: len, stretch: 1, search, tries, is_dense: false, usage }
     }
 
     #[inline(always)]
@@ -46,7 +54,7 @@ impl Request {
 
     #[cold]
     fn any_backed_hole(&self, arena: &Arena) -> Option<Address> {
-        let mut holes = arena.extents().holes_from(self.room);
+        let mut holes = arena.extents().holes_from(self.room).take(self.tries);
         holes.find(|hole| self.backed_place_in(hole).is_some()).map(|hole| hole.range().start)
     }
 
@@ -62,19 +70,6 @@ impl Request {
         let beyond_room = (hole.end() - first.start).saturating_sub(self.room);
         let gap = gap.min(beyond_room & !(self.alignment.max(LINE) - 1));
         Some(Range { start: first.start + gap, ..first })
-    }
-
-    /// `place` is a backed part of `hole`.
-    #[inline(always)]
-    fn carve(&self, mut hole: Edit<'_>, spares: Spares, mut place: Range) -> Grant {
-        if self.stretch > 1 {
-            let times = ((hole.range().end() - place.start) / place.len).min(self.stretch);
-            let longer = Range { len: times * place.len, ..place };
-            place = if hole.chunk().is_backed(longer) { longer } else { place };
-        }
-        let dirty = hole.chunk().dirty_bytes(place);
-        hole.carve(spares, place, self.usage);
-        Grant { range: place, dirty }
     }
 
     fn without_headroom(&mut self) {
@@ -93,10 +88,13 @@ impl Extents {
         if arena.accounts.passes_watermark(request.len) {
             return Err(Miss::Watermark);
         }
+        if arena.accounts.is_offset_due {
+            return Err(Miss::Growth);
+        }
         let mut hole = self.shared_hole(&mut arena, request).ok_or(Miss::NoRoom)?;
         let place = request.backed_place_in(&hole).ok_or(Miss::NoRoom)?;
         let spares = hole.spares(self.books.heap).map_err(|_| Miss::NoRoom)?;
-        Ok(request.carve(hole, spares, place))
+        Ok(self.carve(request, hole, spares, place, usize::MAX))
     }
 
     /// An extent, with as much more memory from the provider as that takes.
@@ -105,6 +103,7 @@ impl Extents {
         let (mut request, mut may_join) = (*request, self.provider.traits.joins);
         let mut refusal = Ok(());
         self.books.retry(|| {
+            let mut turn = None;
             loop {
                 // The provider may have died in the call that has just returned.
                 self.check_not_halted()?;
@@ -113,6 +112,16 @@ impl Extents {
                 let mut hole = self.shared_hole(&mut arena, &request).map(|hole| hole.range());
                 if hole.is_none() {
                     std::mem::replace(&mut refusal, Ok(()))?;
+                    if turn.is_none() && self.should_take_turns(&arena, &request) {
+                        match self.turns.take() {
+                            Ok(own) => turn = Some(own),
+                            Err(taken) => {
+                                drop(arena);
+                                turn = self.turns.outwait(taken);
+                                continue;
+                            }
+                        }
+                    }
                     let is_joining = std::mem::take(&mut may_join);
                     drop(arena);
                     let grown =
@@ -133,13 +142,64 @@ impl Extents {
                 }
                 match hole.and_then(|hole| request.place_in(hole)) {
                     Some(place) => {
-                        let mut arena = self.back(arena, place)?;
-                        return Ok(request.carve(arena.edit(place.start), spares, place));
+                        drop(turn);
+                        let dirty = match self.provider.traits.anonymous {
+                            true => arena.edit(place.start).chunk().dirty_bytes_if_anonymous(place),
+                            false => usize::MAX,
+                        };
+                        let mut arena = self.back(arena, place, request.is_dense)?;
+                        let hole = arena.edit(place.start);
+                        return Ok(self.carve(&request, hole, spares, place, dirty));
                     }
                     None => request.room = request.len,
                 }
             }
         })
+    }
+
+    /// `place` is a backed part of `hole`, of which the first `dirty` bytes at most are not zeros.
+    #[inline(always)]
+    fn carve(
+        &self,
+        request: &Request,
+        mut hole: Edit<'_>,
+        spares: Spares,
+        mut place: Range,
+        dirty: usize,
+    ) -> Grant {
+        if request.stretch > 1 {
+            let times = ((hole.range().end() - place.start) / place.len).min(request.stretch);
+            let longer = Range { len: times * place.len, ..place };
+            place = if hole.chunk().is_backed(longer) { longer } else { place };
+        }
+        let touched = self.note_if_untouched(&mut hole, place, request.is_dense);
+        let (dirty, mut usage) = (dirty.min(touched), request.usage);
+        if let Usage::Block { is_cleared, .. } = &mut usage {
+            *is_cleared &= dirty > 0;
+        }
+        hole.carve(spares, place, usage);
+        Grant { range: place, dirty }
+    }
+
+    /// For a part of that extent's chunk that is coming into use. Returns how much was used before.
+    #[inline(always)]
+    pub(super) fn note_if_untouched(
+        &self,
+        at: &mut Edit<'_>,
+        part: Range,
+        is_dense: bool,
+    ) -> usize {
+        let touched = at.chunk().dirty_bytes(part);
+        if touched < part.len {
+            self.note_fresh(at, part, part.len - touched, is_dense);
+        }
+        touched
+    }
+
+    /// Not if the chunk would be this request's alone, nor in a callback, which may be in that turn.
+    fn should_take_turns(&self, arena: &Arena, request: &Request) -> bool {
+        request.room < self.usual_chunk_size(arena.accounts.totals().held)
+            && !tls::IN_CALLBACK.is_raised()
     }
 
     /// Moves the watermark to where it belongs once `about_to_use` more bytes are in use.
@@ -157,12 +217,17 @@ impl Extents {
         &'a self,
         mut arena: Locked<'a>,
         part: Range,
+        is_dense: bool,
     ) -> Result<Locked<'a>, Setback> {
-        let absent = arena.edit(part.start).chunk().absent_runs(part).map(|run| run.len).sum();
+        let absent = arena.edit(part.start).chunk().absent_bytes_in(part);
         if absent == 0 {
             return Ok(arena);
         }
         self.allowance(&arena, absent)?;
+        let mut hole = arena.edit(part.start);
+        if let purged @ 1.. = hole.chunk().dirty_bytes(part) - hole.chunk().resident_at_most(part) {
+            self.note_fresh(&mut hole, part, purged, is_dense);
+        }
         if self.provider.traits.commits {
             arena = self.commit(arena, part, absent)?;
         } else {
@@ -173,9 +238,6 @@ impl Extents {
         while let Some(run) = chunk.first_absent_run(rest) {
             chunk.set_absent(run, false);
             rest = Range::between(run.end().min(part.end()), part.end());
-        }
-        if chunk.backed_bytes() == chunk.range().len && std::mem::take(&mut chunk.is_sparse) {
-            self.provider.source().note_sparse(chunk.range(), false);
         }
         Ok(arena)
     }

@@ -5,11 +5,11 @@
 
 use super::arena::Arena;
 use super::chunk::Chunk;
-use super::grow::HUGE_PAGE;
 use super::{Extents, Request, Usage};
 use crate::map::chunks::{self, ChunkMap};
 use crate::policy;
 use pool_base::records::Side;
+use pool_base::sys::huge_pages::HUGE_PAGE;
 use pool_base::{Address, Range};
 use pool_provider::Grant;
 
@@ -39,6 +39,8 @@ impl Extents {
             let (mut larger, in_map) = (Chunk::new(heap, traits, grant)?, heap.reserve()?);
             let (in_arena, spares) = ((heap.reserve()?, arena.spares(heap)?), arena.spares(heap)?);
             let (mut block, source) = (arena.edit_exactly(old)?, self.provider.source());
+            // The kernel moves only what has the same advice throughout.
+            block.chunk().sections = block.chunk().reset_advice(&self.provider);
             let Some(start) = source.remap(block.region().range(), grant.range.len) else {
                 return Ok(None);
             };
@@ -47,12 +49,11 @@ impl Extents {
             let (smaller, range) = (block.remove_chunk(), Range { start, ..grant.range });
             map.remove(smaller.key());
             smaller.set_searched(false);
-            if smaller.is_sparse {
-                source.note_sparse(range, false);
-            }
             larger.settle_at(map.insert(in_map, range, self.handle()));
             arena.accounts.hold(range.len - smaller.backed_bytes());
-            arena.add_chunk(in_arena, larger).carve(spares, Range { start, len }, Usage::LIVE);
+            let (mut hole, block) = (arena.add_chunk(in_arena, larger), Range { start, len });
+            self.note_if_untouched(&mut hole, block, false);
+            hole.carve(spares, block, Usage::LIVE);
             Ok(Some(start))
         });
         moved.ok()?
@@ -87,6 +88,7 @@ impl Extents {
         let most = chunk.backed_bytes() + self.allowance(arena, 0).ok()?;
         let range =
             Range { len: wish.min(most) & !(self.provider.traits.granularity - 1), ..whole };
-        (range.len >= len.max(whole.len)).then_some(Grant { range, dirty: chunk.touched_bytes() })
+        let dirty = chunk.dirty_bytes_if_anonymous(whole);
+        (range.len >= len.max(whole.len)).then_some(Grant { range, dirty })
     }
 }

@@ -2,6 +2,7 @@
 
 use super::arena::Extent;
 use super::{Extents, Found, Request, Usage};
+use crate::policy;
 use pool_base::records::{HeapFull, Side};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
@@ -19,6 +20,7 @@ impl Extents {
         let more = Range { start: found.range.end(), len: len - found.range.len };
         let can_grow = has_room_after(&extent, more.len) && extent.chunk().is_backed(more);
         if can_grow {
+            self.note_if_untouched(&mut extent, more, false);
             extent.extend(more.len);
         }
         Ok((found, can_grow))
@@ -43,24 +45,37 @@ impl Extents {
             if !has_room_after(&*arena.edit_exactly(block)?, more.len) {
                 return Ok(false);
             }
-            self.back(arena, more)?.edit_exactly(block)?.extend(more.len);
+            let mut arena = self.back(arena, more, false)?;
+            let mut extent = arena.edit_exactly(block)?;
+            self.note_if_untouched(&mut extent, more, false);
+            extent.extend(more.len);
             Ok(true)
         });
         extended.unwrap_or(false)
     }
 
-    /// Cuts a live block down to `len`. One that cannot be made smaller stays as it is.
+    /// Cuts a live block down to `len`. One that cannot be made smaller stays as it is. A large cut
+    /// of host memory goes back at once, unless such cuts keep coming.
     pub fn shrink(&self, block: Range, len: usize) {
-        if self.provider.traits.chunk_per_block {
+        let (traits, cut) = (&self.provider.traits, Range::between(block.start + len, block.end()));
+        if traits.chunk_per_block {
             return;
         }
-        let _ = self.books.retry(|| {
+        let should_purge = self.books.retry(|| {
             let mut arena = self.arena.lock();
             let mut extent = arena.edit_exactly(block)?;
             let spares = extent.spares(self.books.heap)?;
             extent.shrink(spares, len);
-            Ok(())
+            let largest = &mut arena.accounts.period.largest_cut;
+            let is_rare = cut.len >= policy::REMAPPED_FROM && cut.len > *largest;
+            *largest = cut.len.max(*largest);
+            let should_purge = is_rare && traits.purges && traits.host_accessible;
+            self.add_loose(arena.accounts.loosen(if should_purge { 0 } else { cut.len }));
+            Ok(should_purge)
         });
+        if should_purge.unwrap_or(false) {
+            self.books.health.defer(self.purge_hole_over(cut));
+        }
     }
 
     /// Releases all but the first `len` bytes of a slab. If it can, `first` runs before that.

@@ -16,6 +16,10 @@ pub enum State {
     Pending = 3,
     /// Of a slab's block. An extent becomes a hole instead.
     Free = 0x80,
+    /// Free, but some of its pages are gone, so it must not be handed out until they are back.
+    Purged = 4,
+    /// Free, but the next that a bin would have taken when its slab was recalled.
+    Guarded = 5,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +28,8 @@ pub enum Usage {
     Block {
         state: State,
         headroom: usize,
+        /// Whether it was asked for as zeros, and had old contents.
+        is_cleared: bool,
     },
     /// A chunk of another pool, and only that pool's to free.
     Loan,
@@ -33,8 +39,12 @@ pub enum Usage {
 }
 
 impl Usage {
-    pub const LIVE: Self = Self::Block { state: State::Live, headroom: 0 };
-    pub const PENDING: Self = Self::Block { state: State::Pending, headroom: 0 };
+    pub const LIVE: Self = Self::block(State::Live);
+    pub const PENDING: Self = Self::block(State::Pending);
+
+    pub const fn block(state: State) -> Self {
+        Self::Block { state, headroom: 0, is_cleared: false }
+    }
 }
 
 /// A live block, or a loan.

@@ -82,8 +82,8 @@ impl ChunkMap {
         key
     }
 
-    pub fn lengthen(&mut self, key: Key, more: usize) {
-        self.chunks.get_mut(key).expect("a pool's chunks are in the map").range.len += more;
+    pub fn set_len(&mut self, key: Key, len: usize) {
+        self.chunks.get_mut(key).expect("a pool's chunks are in the map").range.len = len;
     }
 
     pub fn remove(&mut self, key: Key) {

@@ -243,9 +243,13 @@ impl Claim {
     }
 
     /// # Safety
-    /// `count` is no more than was published.
+    /// It is published, and its states are for `count` blocks or more.
     pub unsafe fn set_count(&self, count: usize) {
         self.entries_from(0).for_each(|entry| entry.count.store(count, Release));
+    }
+
+    pub fn is_published(&self) -> bool {
+        self.entries_from(0).next().is_some_and(|entry| entry.base.load(Relaxed) != 0)
     }
 
     /// Withdraws the entries that the slab's first `len` bytes have no need of.

@@ -2,7 +2,8 @@
 
 use super::Pool;
 use crate::cache::{Bin, Scope};
-use crate::extent::{Miss, Request, Usage};
+use crate::extent::{Miss, Request, State, Usage};
+use crate::policy;
 use crate::slab::{self, Class};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
@@ -15,12 +16,15 @@ pub(super) struct Wanted {
     pub size: usize,
     pub alignment: usize,
     pub is_loan: bool,
+    /// Whether it will be cleared lazily.
+    pub is_zeroed: bool,
     pub stream: Option<StreamId>,
 }
 
 impl Wanted {
     pub fn as_request(&self, len: usize) -> Request {
-        Request::new(len, self.alignment, if self.is_loan { Usage::Loan } else { Usage::LIVE })
+        let block = Usage::Block { state: State::Live, headroom: 0, is_cleared: self.is_zeroed };
+        Request::new(len, self.alignment, if self.is_loan { Usage::Loan } else { block })
     }
 
     /// A block of a slab that serves in place of the extent.
@@ -59,7 +63,7 @@ impl Pool {
     /// The same, cleared.
     #[inline(always)]
     pub fn allocate_zeroed_fast(&self, size: usize) -> Option<Address> {
-        let start = self.provider().traits.host_accessible.then(|| self.allocate_fast(size))??;
+        let start = (size < self.clears_fast_below).then(|| self.allocate_fast(size))??;
         // SAFETY: the start of a block of host memory that nobody else has seen.
         unsafe { start.pointer::<u8>().write_bytes(0, size) };
         Some(start)
@@ -84,6 +88,17 @@ impl Pool {
         if !self.provider().can_fill() {
             let cause = "the CPU cannot touch this memory and its provider has no fill callback";
             return Err(Cause::NotSupported(cause).into());
+        }
+        if size >= policy::CLEARED_LAZILY_FROM && self.is_lazy() {
+            // An extent, since only those know which of their pages are still zeros.
+            self.check_running()?;
+            let Grant { range, dirty } =
+                self.allocate_extent(&Wanted { is_zeroed: true, ..self.want(size, 1) })?;
+            if let len @ 1.. = size.min(dirty) {
+                // SAFETY: the start of a block that nobody else has seen.
+                unsafe { self.clear_lazily(Range { len, ..range }, range.len) };
+            }
+            return Ok(range.start);
         }
         let Grant { range: Range { start, .. }, dirty } = self.allocate_block(size, 1)?;
         if let len @ 1.. = size.min(dirty) {
@@ -131,11 +146,11 @@ impl Pool {
     #[inline(always)]
     pub(super) fn want(&self, size: usize, alignment: usize) -> Wanted {
         let alignment = alignment.max(self.provider().traits.min_alignment);
-        Wanted { size, alignment, is_loan: false, stream: None }
+        Wanted { size, alignment, is_loan: false, is_zeroed: false, stream: None }
     }
 
     #[inline(always)]
-    fn allocate_block(&self, size: usize, alignment: usize) -> Result<Grant> {
+    pub(super) fn allocate_block(&self, size: usize, alignment: usize) -> Result<Grant> {
         self.check_running()?;
         let wanted = self.want(size, alignment);
         match self.allocate_from_slab(size, alignment) {
@@ -184,6 +199,7 @@ impl Pool {
             match extents.take(request) {
                 Ok(block) => return Ok(block),
                 Err(Miss::NoRoom) => break,
+                Err(Miss::Growth) => self.health().defer(self.offset_growth()),
                 Err(Miss::Watermark) => {
                     self.blocks.caches.collect(Scope::Growth, extents);
                     extents.set_watermark(request.len);
@@ -191,6 +207,11 @@ impl Pool {
             }
         }
         self.health().defer(self.streams.reclaim(&self.blocks, asking));
-        extents.allocate(request)
+        let block = extents.allocate(request)?;
+        // Before the program touches it.
+        if request.len >= policy::LEAST_GROWTH_PER_OFFSET {
+            self.health().defer(self.offset_growth());
+        }
+        Ok(block)
     }
 }

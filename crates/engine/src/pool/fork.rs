@@ -2,7 +2,7 @@
 //!
 //! In the child, the other threads' slots stay taken for good: their bins may be half written.
 
-use super::Pool;
+use super::{Pool, background};
 use crate::map::chunks::{self, CHUNK_MAP, ChunkMap};
 use pool_base::records::library_heap;
 use pool_base::sync::Ordering::Relaxed;
@@ -18,8 +18,9 @@ pub fn install_handlers() {
 }
 
 /// The locks that guard the lists of other locks, and those below them all.
-fn global_locks() -> [&'static RawLock; 7] {
+fn global_locks() -> [&'static RawLock; 8] {
     [
+        background::raw_lock(),
         symbols::raw_lock(),
         CHUNK_MAP.raw(),
         thread::raw_lock(),
@@ -40,10 +41,10 @@ unsafe fn each_pool_lock(visit: impl Fn(&RawLock)) {
 }
 
 pub extern "C" fn before() {
-    let [symbols, chunks, threads, providers, sites, handler, heap] = global_locks();
+    let [visits, symbols, chunks, threads, providers, sites, handler, heap] = global_locks();
     // SAFETY: each list's lock is taken before the list is walked.
     unsafe {
-        [symbols, chunks, threads].into_iter().for_each(RawLock::acquire);
+        [visits, symbols, chunks, threads].into_iter().for_each(RawLock::acquire);
         each_pool_lock(RawLock::acquire);
         providers.acquire();
         registry::each_source_lock(RawLock::acquire);
@@ -64,10 +65,11 @@ pub extern "C" fn in_child() {
     // SAFETY: `before` took every lock.
     unsafe { registry::disown_shared() };
     in_parent();
+    background::note_fork();
     let map = chunks::lock();
     let sound = || Pool::all_from(&map, Address(0)).filter(|pool| !pool.has_poisoned_lock());
     for pool in sound() {
-        pool.blocks.extents.transfers.abandon();
+        pool.blocks.extents.abandon_transfers();
         if pool.provider().is_inherited() {
             pool.blocks.caches.disable_bins();
             pool.blocks.caches.withdraw_slabs();

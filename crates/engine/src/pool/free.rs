@@ -35,8 +35,8 @@ impl Pool {
     pub fn free_by(&self, route: Route, address: Address) -> Result<()> {
         self.check_usable()?;
         match self.blocks.free(route, address).map_err(|error| self.explain(address, error))? {
-            Freed::InSlab => Ok(()),
-            Freed::Extent => self.decay_if_due(),
+            Freed::InSlab => self.after_freeing_in_slab(),
+            Freed::Extent => self.after_freeing_extent(),
             Freed::Tracked(found) => self.free_tracked(found),
         }
     }
@@ -59,7 +59,10 @@ impl Pool {
         let freed = match (is_shared, is_quarantined) {
             (true, _) => self.streams.free_shared(&self.blocks, self.device()?, range),
             (false, true) => self.decay_if_due(),
-            (false, false) => self.blocks.release_and_shed(range.start).and(self.decay_if_due()),
+            (false, false) => {
+                let released = self.blocks.release_and_shed(range.start);
+                released.and(self.after_freeing_in_slab()).and(self.after_freeing_extent())
+            }
         };
         finding.map_or(freed, |finding| Err(finding.into()))
     }

@@ -8,7 +8,7 @@ use pool_base::sys::{side_stack, tls};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Error, Fault, Identity, NativeError, Result};
 use pool_provider::registry::Share;
-use pool_provider::{Backing, Bid, Device, Grant, Outcome, Purpose, Source, Traits};
+use pool_provider::{Backing, Bid, Device, Grant, HugePages, Outcome, Purpose, Source, Traits};
 
 const BORROWED: &str =
     "other pools have memory from this one through provider_create_from_pool; destroy them first";
@@ -17,6 +17,7 @@ const BORROWED: &str =
 pub struct Lender {
     parent: Identity,
     parents_provider: Share,
+    is_attended: bool,
 }
 
 /// One of a pool's count of loans. It ends in a panic too, so that the pool can be destroyed.
@@ -33,7 +34,9 @@ impl Lender {
     /// As a source, it is given back only what it has lent, and once.
     pub unsafe fn new(parent: &Pool) -> Result<Self> {
         parent.check_usable()?;
-        Ok(Self { parent: *parent.identity(), parents_provider: parent.provider().clone() })
+        let (parents_provider, is_attended) =
+            (parent.provider().clone(), parent.upkeep.attendance.is_attended());
+        Ok(Self { parent: *parent.identity(), parents_provider, is_attended })
     }
 
     fn borrow(&self, bid: Bid) -> Result<Grant> {
@@ -83,8 +86,8 @@ impl Pool {
     fn lend(&self, bid: Bid) -> Result<Grant> {
         self.check_running()?;
         self.decay_in_allocation();
-        let wanted =
-            Wanted { size: bid.least, alignment: bid.alignment, is_loan: true, stream: None };
+        let (size, alignment) = (bid.least, bid.alignment);
+        let wanted = Wanted { size, alignment, is_loan: true, is_zeroed: false, stream: None };
         let place = |len| self.place(&wanted.as_request(len), None);
         let wished = (bid.wish > bid.least).then(|| place(bid.wish).ok()).flatten();
         let (Grant { range, dirty }, len) = match wished {
@@ -98,9 +101,10 @@ impl Pool {
     fn take_back(&self, loan: Address, may_shed: bool) -> Result<()> {
         self.health().check_not_poisoned()?;
         if may_shed {
-            return self.blocks.extents.release_and_shed(loan).and(self.decay_if_due());
+            return self.blocks.extents.release_and_shed(loan).and(self.after_freeing_extent());
         }
-        self.blocks.extents.release(loan);
+        self.blocks.extents.release_loan(loan);
+        self.blocks.extents.take_loose().inspect(|&bytes| self.tell_of_loose(bytes));
         Ok(())
     }
 }
@@ -119,6 +123,8 @@ impl Source for Lender {
             capacity: None,
             reservation: None,
             anonymous: false,
+            huge_pages: HugePages::Fixed,
+            is_kernels: self.is_attended,
             joins: false,
             commits: false,
             purges: false,

@@ -1,5 +1,6 @@
 //! Creating, resetting and destroying a pool.
 
+use super::trim::Upkeep;
 use super::{Pool, PressureCallback};
 use crate::block::Blocks;
 use crate::books::{Books, Health};
@@ -7,11 +8,11 @@ use crate::cache::Caches;
 use crate::extent::Extents;
 use crate::map::{chunks, pages};
 use crate::observe::{Profiler, Watcher};
-use crate::policy::DECAY_PERIOD_MS;
+use crate::policy::CLEARED_LAZILY_FROM;
 use crate::stream::Streams;
 use pool_base::Address;
 use pool_base::records::Heap;
-use pool_base::sync::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use pool_base::sync::{AtomicBool, AtomicPtr, AtomicUsize};
 use pool_base::sys::{checkers, clock, cpu};
 use pool_error::{Cause, Identity, Result};
 use pool_provider::registry::Share;
@@ -92,11 +93,20 @@ impl Pool {
             .map(|watcher| heap.reserve().expect("so does its watcher").write(watcher));
         let health = Health::new(Identity::new(handle, options.name));
         let may_free_segments = metadata.traits.anonymous || provider.device().is_none();
+        let traits = &provider.traits;
+        let is_attended = traits.is_kernels && metadata.traits.is_kernels && watcher.is_none();
+        let upkeep = Upkeep::new(traits, is_attended);
+        let clears_fast_below = match (traits.host_accessible, traits.discards) {
+            (false, _) => 0,
+            (true, true) => CLEARED_LAZILY_FROM,
+            (true, false) => usize::MAX,
+        };
         let books = Books { heap, provider: metadata, health, may_free_segments };
         let picture_path = options.picture_path.map(|path| keep_text(heap, path));
         let pool = room.write(Self {
             blocks: Blocks { caches, extents: Extents::new(provider, books, options.chunk_size) },
-            next_decay_ms: AtomicU64::new(clock::now_ms() + DECAY_PERIOD_MS),
+            clears_fast_below,
+            upkeep,
             profiler: Profiler::new(),
             watcher,
             streams: Streams::new(),
@@ -118,6 +128,7 @@ impl Pool {
         self.check_usable()?;
         self.check_no_loans()?;
         let Blocks { caches, extents } = &self.blocks;
+        let _alone = self.upkeep.attendance.bar();
         self.streams.synchronize(&self.blocks)?;
         self.streams.forget_uses();
         let checked = self.watcher.as_deref().map_or(Ok(()), |watcher| watcher.reset(&self.blocks));
@@ -130,6 +141,7 @@ impl Pool {
         if self.provider().traits.chunk_per_block {
             extents.shed_empty_chunks()?;
         }
+        extents.take_loose().inspect(|&bytes| self.tell_of_loose(bytes));
         checked
     }
 
@@ -155,6 +167,11 @@ impl Pool {
     /// Ends the handle. Unless the pool is poisoned, which this returns, it leaves both maps too.
     fn unregister(handle: Address, identity: &mut Option<Identity>) -> Result<bool> {
         let mut map = chunks::lock();
+        while map.owner(handle).is_some_and(|pool| Self::of(pool).upkeep.attendance.is_visited()) {
+            drop(map);
+            clock::nap();
+            map = chunks::lock();
+        }
         map.owner(handle).ok_or(Cause::Invalid("the pool was destroyed, or never was one"))?;
         // SAFETY: it is a pool, and only this call will free it.
         let pool = unsafe { &*handle.pointer::<Self>() };
@@ -162,6 +179,7 @@ impl Pool {
         pool.provider().check_not_inherited()?;
         pool.check_no_loans()?;
         map.remove_owner(handle);
+        pool.upkeep.attendance.forget_loose();
         let is_poisoned = pool.has_poisoned_lock();
         if !is_poisoned {
             pool.blocks.caches.withdraw_slabs();

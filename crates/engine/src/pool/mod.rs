@@ -1,9 +1,11 @@
 //! A pool: each call's way down the layers, and what it tries when one of them has nothing.
 
 mod allocate;
+mod background;
 pub mod fork;
 mod free;
 mod halt;
+mod lazy;
 mod lender;
 mod lifecycle;
 pub mod lookup;
@@ -18,6 +20,7 @@ mod survey;
 mod trim;
 mod watched;
 
+pub use background::allow_background_thread;
 pub use free::free_fast;
 pub use halt::{contain_panic, halt_doomed_pools};
 pub use lender::Lender;
@@ -33,20 +36,22 @@ use crate::observe::{Profiler, Watcher};
 use crate::stream::Streams;
 use pool_base::records::Owned;
 use pool_base::sync::Ordering::Relaxed;
-use pool_base::sync::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use pool_base::sync::{AtomicBool, AtomicPtr, AtomicUsize};
 use pool_base::sys::lock::RawLock;
 use pool_base::{Address, Range};
 use pool_error::{Identity, Result};
 use pool_provider::registry::Share;
 use std::any::Any;
 use std::ffi::{CStr, c_char};
+use trim::Upkeep;
 
 /// Lives in its own bookkeeping memory. Fields are in order of heat.
 #[repr(C)]
 pub struct Pool {
     pub(crate) blocks: Blocks,
-    /// When idle memory is next looked for, on the coarse clock.
-    next_decay_ms: AtomicU64,
+    /// Smaller blocks are cleared by the fast path. None is, if the CPU cannot touch them.
+    clears_fast_below: usize,
+    upkeep: Upkeep,
     profiler: Profiler,
     watcher: Option<Owned<Watcher>>,
     streams: Streams,

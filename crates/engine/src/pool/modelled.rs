@@ -2,6 +2,7 @@
 
 use super::Pool;
 use crate::cache::Scope;
+use crate::slab::Shelf;
 use pool_base::Address;
 
 pub struct SlabState {
@@ -34,7 +35,8 @@ impl Pool {
     pub fn slabs(&self) -> Vec<SlabState> {
         let mut slabs = Vec::new();
         self.blocks.caches.each_slab(|slab| {
-            let (is_full, is_unused) = (slab.is_full(), slab.is_unused());
+            let (is_full, is_unused) =
+                (matches!(slab.shelf(), Shelf::Full | Shelf::Hollow), slab.is_unused());
             slabs.push(SlabState { is_full, is_unused, has_free: slab.first_free().is_some() });
         });
         slabs

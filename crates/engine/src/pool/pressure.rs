@@ -19,6 +19,15 @@ pub struct PressureCallback {
     pub function: Address,
 }
 
+/// What goes back to the provider so that it can be had again, cheapest first.
+enum Relief {
+    Holes,
+    /// Their free pages.
+    Slabs,
+    /// Their free ends.
+    Chunks,
+}
+
 fn is_short<T>(outcome: &Result<T>) -> bool {
     outcome.as_ref().is_err_and(Error::is_shortage)
 }
@@ -87,29 +96,60 @@ impl Pool {
     }
 
     fn last_resort(&self, wanted: &Wanted) -> Result<Grant> {
-        let extents = &self.blocks.extents;
+        let (caches, extents) = (&self.blocks.caches, &self.blocks.extents);
         // Collecting scans the whole pool, which is too much to do for every block of a full one.
         if let Some(block) = self.is_stealing.load(Relaxed).then(|| self.steal(wanted)).flatten() {
             return Ok(block);
         }
         self.set_stealing(false);
         self.end_quarantine();
-        self.blocks.caches.collect(Scope::Pressure, extents);
+        let is_thorough = self.should_look_everywhere();
+        caches.collect(if is_thorough { Scope::LastResort } else { Scope::Pressure }, extents);
+        let tries = if is_thorough { usize::MAX } else { policy::HOLES_PER_SHORTAGE };
         let exact = wanted.as_request(extents.exact_size(wanted.size));
-        let place = || self.place(&Request { search: Search::Exhaustive, ..exact }, wanted.stream);
-        place().or_else(|error| {
-            if let Some(block) = self.steal(wanted) {
-                self.set_stealing(true);
-                return Ok(block);
+        let request = Request { search: Search::Exhaustive, tries, ..exact };
+        let mut error = match self.place(&request, wanted.stream) {
+            Err(error) => error,
+            placed => return placed,
+        };
+        if let Some(block) = self.steal(wanted) {
+            self.set_stealing(true);
+            return Ok(block);
+        }
+        for relief in [Relief::Holes, Relief::Slabs, Relief::Chunks] {
+            let (before, mut has_shortened) = (extents.transfers.progress(), false);
+            self.health().defer(match relief {
+                // Under a limit that is below what is in use, nothing given back could be had again.
+                Relief::Holes if extents.totals().used > extents.limit() => Ok(()),
+                Relief::Holes if is_thorough => extents.shed(usize::MAX, true),
+                Relief::Holes => extents.shed_recent(),
+                Relief::Slabs => caches.thin(usize::MAX, extents),
+                Relief::Chunks => {
+                    has_shortened = error.fault().is_some() && extents.shorten_chunks();
+                    Ok(())
+                }
+            });
+            if has_shortened || extents.transfers.may_have_relieved(before, &error) {
+                match self.place(&request, wanted.stream) {
+                    Err(next) if next.is_shortage() => error = next,
+                    outcome => return outcome,
+                }
             }
-            // Under a limit that is below what is in use, nothing given back could be had again.
-            if extents.totals().used > extents.limit() {
-                return Err(error);
-            }
-            let before = extents.transfers.progress();
-            self.health().defer(extents.shed(usize::MAX, true));
-            if extents.transfers.may_have_relieved(before, &error) { place() } else { Err(error) }
-        })
+        }
+        Err(error)
+    }
+
+    /// A host that evicts has a shortage for each block, so only one in many may cost a scan.
+    fn should_look_everywhere(&self) -> bool {
+        let left = &self.upkeep.quick_shortages;
+        let is_due = left.load(Relaxed) == 0 || self.pressure_callback().is_none();
+        let next = || self.blocks.extents.totals().used / policy::USAGE_PER_QUICK_SHORTAGE;
+        left.store(if is_due { next() } else { left.load(Relaxed).saturating_sub(1) }, Relaxed);
+        is_due
+    }
+
+    fn pressure_callback(&self) -> Option<PressureCallback> {
+        self.on_pressure.filter(|_| !tls::IN_PRESSURE_CALLBACK.is_raised())
     }
 
     fn steal(&self, wanted: &Wanted) -> Option<Grant> {
@@ -120,10 +160,11 @@ impl Pool {
     fn host_wants_retry(&self, wanted: &Wanted, reason: Code) -> bool {
         // A limit can be raised, but nothing that the host frees makes a provider's largest larger.
         let may_help = wanted.size <= self.provider().largest_allocation();
-        let callback = self.on_pressure.filter(|_| !tls::IN_PRESSURE_CALLBACK.is_raised());
-        callback.filter(|_| may_help).is_some_and(|PressureCallback { call, function }| {
-            let _inside = tls::IN_PRESSURE_CALLBACK.raise();
-            process::call_host(|| call(function, self, wanted.size, reason))
-        })
+        self.pressure_callback().filter(|_| may_help).is_some_and(
+            |PressureCallback { call, function }| {
+                let _inside = tls::IN_PRESSURE_CALLBACK.raise();
+                process::call_host(|| call(function, self, wanted.size, reason))
+            },
+        )
     }
 }

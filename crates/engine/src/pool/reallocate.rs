@@ -5,7 +5,7 @@ use crate::extent::{Found, Need, Request, State, Usage};
 use crate::policy::{self, GROWS_AS_EXTENT_FROM};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
-use pool_provider::MAX_SIZE;
+use pool_provider::{Grant, MAX_SIZE};
 
 impl Pool {
     /// Resizes a block of a slab, if that takes no lock and no callback. Cannot panic.
@@ -52,6 +52,7 @@ impl Pool {
         // The rest of it may be in use on a stream.
         if len < found.range.len && !self.streams.has_use_of(address) {
             extents.shrink(found.range, len);
+            extents.take_loose().inspect(|&bytes| self.tell_of_loose(bytes));
         }
         Ok(self.resample(found, size))
     }
@@ -93,8 +94,20 @@ impl Pool {
                 .map_or(Ok(old.start), |new| self.move_to(Range { len: size, ..old }, new));
         }
         self.check_can_move()?;
-        let new = self.allocate_with_headroom(size).map_or_else(|| self.allocate(size, 1), Ok)?;
-        self.move_to(old, new)
+        let new =
+            self.allocate_with_headroom(size).map_or_else(|| self.allocate_block(size, 1), Ok)?;
+        if old.len < policy::MOVED_LAZILY_FROM || !self.is_lazy() {
+            return self.move_to(old, new.range.start);
+        }
+        // If the new block was resident already, dropping the old one would not lower the peak.
+        let drops_old = old.len >= policy::REMAPPED_FROM && new.dirty < old.len;
+        // SAFETY: two live blocks of this pool, and the old one is freed next.
+        unsafe { self.move_lazily(old, new.range.start, new.dirty, drops_old) };
+        self.discard(old.start);
+        if drops_old && self.provider().traits.purges {
+            self.health().defer(self.blocks.extents.purge_hole_over(old));
+        }
+        Ok(new.range.start)
     }
 
     pub(super) fn check_can_move(&self) -> Result<()> {
@@ -104,7 +117,7 @@ impl Pool {
 
     /// A block that has outgrown one place is likely to go on growing. Room in proportion to its
     /// size keeps the bytes copied in proportion too.
-    fn allocate_with_headroom(&self, size: usize) -> Option<Address> {
+    fn allocate_with_headroom(&self, size: usize) -> Option<Grant> {
         let (extents, traits) = (&self.blocks.extents, &self.provider().traits);
         if size < GROWS_AS_EXTENT_FROM || traits.chunk_per_block || !extents.is_conceivable(size) {
             return None;
@@ -119,12 +132,12 @@ impl Pool {
             0 => len + len / 2,
             _ => len + headroom,
         };
-        let usage = Usage::Block { state: State::Live, headroom };
+        let usage = Usage::Block { state: State::Live, headroom, is_cleared: false };
         self.decay_in_allocation();
         let request = Request { room, ..Request::new(len, traits.min_alignment, usage) };
-        let start = self.place(&request, None).ok()?.range.start;
-        self.profiler.count(&self.blocks, start, size);
-        Some(start)
+        let block = self.place(&request, None).ok()?;
+        self.profiler.count(&self.blocks, block.range.start, size);
+        Some(block)
     }
 
     /// Copies `old`, and frees whichever block is not needed any more.

@@ -1,10 +1,11 @@
 //! What a thread does when its bin is empty.
 
 use super::Pool;
-use crate::cache::{Own, Scope, Shortfall};
+use crate::cache::{Own, Scope, Shortfall, SlabRoom};
 use crate::policy;
 use crate::slab::{Class, Plan, Slab};
 use pool_base::Address;
+use pool_base::records::LINE;
 use pool_base::sync::Ordering::Relaxed;
 
 impl Pool {
@@ -26,7 +27,16 @@ impl Pool {
             self.health().defer(self.decay_if_due());
         }
         while let Err(shortfall) = cache.refill(class) {
-            if !self.add_slab(cache, class, shortfall) && !cache.refill_from_any(class) {
+            if shortfall.has_hollow && cache.restore(class, extents) {
+                continue;
+            }
+            let is_bypassed = cache.take_bypass(class);
+            if !is_bypassed && shortfall.slabs == 0 && cache.take_share(class) {
+                return self.take_common(class, size);
+            }
+            if (is_bypassed || !self.add_slab(cache, class, shortfall))
+                && !cache.refill_from_any(class)
+            {
                 break;
             }
         }
@@ -40,16 +50,32 @@ impl Pool {
         Some(block)
     }
 
+    /// Its blocks fill whole cache lines, so that no two threads' share one.
+    #[inline(never)]
+    fn take_common(&self, class: Class, size: usize) -> Option<Address> {
+        let (extents, class) = (&self.blocks.extents, self.slab_class(class.size(), LINE)?);
+        let common = self.blocks.caches.common(extents)?;
+        loop {
+            (!self.health().is_halted()).then_some(())?;
+            match common.take(class) {
+                Ok(block) => {
+                    self.profiler.count(&self.blocks, block, size);
+                    return Some(block);
+                }
+                Err(shortfall) if shortfall.has_hollow && common.restore(class, extents) => {}
+                Err(shortfall) => common.adopt(self.new_slab(class, shortfall)?),
+            }
+        }
+    }
+
     /// Returns whether it did. Why not is of no interest: an extent is asked for next, for less.
     #[inline(never)]
     fn add_slab(&self, cache: Own<'_>, class: Class, shortfall: Shortfall) -> bool {
-        if cache.take_bypass(class) {
-            return false;
-        }
-        let added = self.try_add_slab(cache, class, shortfall).or_else(|| {
+        let try_adding = || self.new_slab(class, shortfall).map(|slab| cache.adopt(slab));
+        let added = try_adding().or_else(|| {
             (!self.is_stealing.load(Relaxed)).then_some(())?;
             self.blocks.caches.collect(Scope::Rings, &self.blocks.extents);
-            self.try_add_slab(cache, class, shortfall)
+            try_adding()
         });
         match added {
             Some(()) => self.set_stealing(false),
@@ -58,17 +84,17 @@ impl Pool {
         added.is_some()
     }
 
-    fn try_add_slab(&self, cache: Own<'_>, class: Class, shortfall: Shortfall) -> Option<()> {
+    fn new_slab(&self, class: Class, shortfall: Shortfall) -> Option<(SlabRoom, Slab)> {
         let (extents, books) = (&self.blocks.extents, &self.blocks.extents.books);
         let plan = Plan::new(extents, class, shortfall.slabs);
         let reserve = || Ok((shortfall.reserve(books)?, books.heap.state_lines(plan.states)?));
         let (room, lines) = books.retry(reserve).ok()?;
         let place = self.place(&plan.request, None).ok()?.range;
-        let Some(slab) = Slab::new(self.blocks.caches.name(), place, class, lines) else {
+        let Some(slab) = Slab::new(self.blocks.caches.name(), place, class, lines, plan.is_watched)
+        else {
             extents.release(place.start);
             return None;
         };
-        cache.adopt(room, slab);
-        Some(())
+        Some((room, slab))
     }
 }

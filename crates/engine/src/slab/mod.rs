@@ -3,7 +3,9 @@
 mod class;
 mod free;
 mod plan;
+mod sentinel;
 mod states;
+mod thin;
 
 pub use class::{CLASSES, Class};
 pub use free::{free_run, free_unlocked, live_size};
@@ -14,10 +16,32 @@ use crate::extent::{Extents, Found, State};
 use crate::map::pages::{Claim, Geometry};
 use pool_base::records::StateLines;
 use pool_base::sync::AtomicU8;
-use pool_base::sync::Ordering::{Relaxed, Release};
+use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
 use pool_base::sys::cpu;
 use pool_base::{Address, Range, bitmap};
 use pool_error::Cause;
+use sentinel::Sentinel;
+
+/// Where a ring keeps a slab. Only an active one is swept. The others' frees take the cache's lock,
+/// and make them active.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shelf {
+    Active,
+    /// It has no free block.
+    Full,
+    /// The same, but it has purged ones.
+    Hollow,
+    /// It has free blocks, and may have pages to purge.
+    Sparse,
+    /// It has free blocks, and has been thinned.
+    Resting,
+    /// The provider is purging or backing its pages. No free moves it.
+    Away,
+}
+
+impl Shelf {
+    pub const COUNT: usize = Self::Away as usize + 1;
+}
 
 /// A ring owns it, and so it is under that cache's lock. Its extent is for the ring to release.
 pub struct Slab {
@@ -27,15 +51,24 @@ pub struct Slab {
     count: u16,
     /// Blocks below this have been offered at some time. The rest are fresh.
     offered: u16,
+    purged: u16,
+    /// The block that was made `Guarded`, which its bin's thread may have changed since.
+    guarded: Option<u16>,
     class: Class,
-    /// Whether it is out of the sweep until a free brings it back.
-    is_full: bool,
+    shelf: Shelf,
+    sentinel: Sentinel,
 }
 
 impl Slab {
     /// A slab of fresh blocks at `place`, as many as that and `lines` hold. `None` if the page map
     /// has no room for it.
-    pub fn new(pool: Address, place: Range, class: Class, lines: StateLines) -> Option<Self> {
+    pub fn new(
+        pool: Address,
+        place: Range,
+        class: Class,
+        lines: StateLines,
+        is_watched: bool,
+    ) -> Option<Self> {
         let Range { start, len } = lines.range();
         let count = (place.len as u32 / class.size() as u32).min(len as u32) as u16;
         let claim = Claim::new(pool, Range { len: usize::from(count) * class.size(), ..place })?;
@@ -43,7 +76,9 @@ impl Slab {
             // SAFETY: lines of that length, which no slab has.
             unsafe { States(start).skip_groups(group).fill(0..GROUP, State::Fresh) };
         }
-        Some(Self { claim, lines, count, offered: 0, class, is_full: false })
+        let sentinel = if is_watched { Sentinel::for_slab_at(place) } else { Sentinel::None };
+        let (offered, purged, shelf) = (0, 0, Shelf::Active);
+        Some(Self { claim, lines, count, offered, purged, guarded: None, class, shelf, sentinel })
     }
 
     /// Lets frees find it.
@@ -53,7 +88,8 @@ impl Slab {
     /// cache's rings, and is dropped only under that lock.
     pub unsafe fn publish(&self, cache: Address, record: Address) {
         let (size, inverse, states) = (self.class.size(), self.class.inverse(), self.states().0);
-        let geometry = Geometry { size, inverse, count: self.count(), states, cache, slab: record };
+        let count = self.unlocked_count();
+        let geometry = Geometry { size, inverse, count, states, cache, slab: record };
         // SAFETY: the caller's promise.
         unsafe { self.claim.publish(&geometry) };
     }
@@ -61,6 +97,11 @@ impl Slab {
     /// For good: no free finds it from now on.
     pub fn withdraw(&mut self) {
         self.claim.truncate(0);
+    }
+
+    /// Ends the slab, but for its states.
+    pub fn into_lines(self) -> StateLines {
+        self.lines
     }
 
     pub fn class(&self) -> Class {
@@ -92,15 +133,43 @@ impl Slab {
         self.offered < self.count
     }
 
-    pub fn is_full(&self) -> bool {
-        self.is_full
+    pub fn shelf(&self) -> Shelf {
+        self.shelf
     }
 
-    /// The frees of a full slab miss in the page map, and so take the cache's lock.
-    pub fn set_full(&mut self, is_full: bool) {
-        self.is_full = is_full;
-        // SAFETY: a count never rises.
-        unsafe { self.claim.set_count(if is_full { 0 } else { self.count() }) };
+    pub fn shelf_when_full(&self) -> Shelf {
+        if self.has_purged() { Shelf::Hollow } else { Shelf::Full }
+    }
+
+    /// For its ring, which moves it there.
+    pub fn set_shelf(&mut self, shelf: Shelf) {
+        self.shelf = shelf;
+        // SAFETY: that is no more than the count.
+        unsafe { self.claim.set_count(self.unlocked_count()) };
+    }
+
+    /// Makes its frees miss in the page map, until its shelf is next set.
+    pub fn lock_frees(&self) {
+        // SAFETY: no count is lower.
+        unsafe { self.claim.set_count(0) };
+    }
+
+    /// Keeps the block that has this state from everybody, if it is the slab's and is free.
+    pub fn guard(&mut self, state: Address) {
+        let index = state.0.wrapping_sub(self.states().0.0);
+        let (free, guarded) = (State::Free as u8, State::Guarded as u8);
+        if index < self.count()
+            && self.state(index).compare_exchange(free, guarded, Acquire, Relaxed).is_ok()
+        {
+            self.guarded = Some(index as u16);
+        }
+    }
+
+    /// For the thread that the block was kept for.
+    pub fn end_guard(&mut self) {
+        if let Some(index) = self.guarded.take().map(usize::from) {
+            self.change_all(index..index + 1, State::Guarded, State::Free);
+        }
     }
 
     /// The live block that holds `address`.
@@ -139,6 +208,9 @@ impl Slab {
     }
 
     pub fn is_unused(&self) -> bool {
+        if self.has_purged() || self.guarded.is_some() {
+            return self.taken_blocks() == 0;
+        }
         (0..self.groups()).all(|group| {
             let offered = GROUP.min(usize::from(self.offered) - group * GROUP);
             self.free_mask(group) == bitmap::run(0, offered)
@@ -147,14 +219,27 @@ impl Slab {
 
     /// Blocks that are live or pending.
     pub fn taken_blocks(&self) -> usize {
-        let free: usize = (0..self.groups()).map(|group| self.free_in(group)).sum();
-        usize::from(self.offered).saturating_sub(free)
+        // In this order, a guarded block that becomes free meanwhile is not counted twice.
+        let free = self.free_blocks();
+        let is_guarded =
+            |&index: &u16| self.state(index.into()).load(Relaxed) == State::Guarded as u8;
+        let kept =
+            usize::from(self.purged) + self.guarded.iter().filter(|it| is_guarded(it)).count();
+        usize::from(self.offered).saturating_sub(free + kept)
+    }
+
+    pub fn free_bytes(&self) -> usize {
+        self.free_blocks() * self.class.size()
+    }
+
+    /// Of the blocks that have been offered.
+    pub fn backed_bytes(&self) -> usize {
+        usize::from(self.offered - self.purged) * self.class.size()
     }
 
     /// Unlike the others, this reads a byte at a time.
     pub fn pending_blocks(&self) -> usize {
-        // SAFETY: no more are offered than the count.
-        let state = |index| unsafe { self.states().get(index) }.load(Relaxed);
+        let state = |index| self.state(index).load(Relaxed);
         (0..self.offered.into()).filter(|&index| state(index) == State::Pending as u8).count()
     }
 
@@ -171,12 +256,21 @@ impl Slab {
         // SAFETY: the indices are below the count, and those blocks are fresh.
         unsafe { self.states().fill(first..first + count, State::Free) };
         self.offered += count as u16;
+        // A slab's first offer may come before it is published.
+        if self.sentinel == Sentinel::Armed && self.claim.is_published() {
+            self.set_shelf(self.shelf);
+        }
         (first / GROUP, bitmap::run(first % GROUP, count))
     }
 
     /// # Safety
     /// No other thread is in the pool.
     pub unsafe fn free_all(&self) {
+        if self.has_purged() {
+            let taken = [State::Live, State::Tracked, State::Pending].into_iter();
+            return taken
+                .for_each(|from| _ = self.change_all(0..self.offered.into(), from, State::Free));
+        }
         // SAFETY: no more are offered than the count, and the caller's promise.
         unsafe { self.states().fill(0..self.offered.into(), State::Free) };
     }
@@ -184,10 +278,13 @@ impl Slab {
     /// Gives the addresses of the fresh blocks back, if there is bookkeeping for that at hand.
     pub fn drop_fresh(&mut self, extents: &Extents) {
         let len = usize::from(self.offered) * self.class.size();
+        if len == 0 {
+            return;
+        }
         let _ = extents.truncate(self.start(), len, || {
             self.count = self.offered;
             self.claim.truncate(len);
-            self.set_full(self.is_full);
+            self.set_shelf(self.shelf);
         });
     }
 
@@ -206,6 +303,16 @@ impl Slab {
         assert!(group * GROUP < self.lines.range().len);
         // SAFETY: checked above, and lines are whole groups.
         unsafe { self.states().skip_groups(group).free_mask() }
+    }
+
+    fn state(&self, index: usize) -> &AtomicU8 {
+        assert!(index < self.count());
+        // SAFETY: checked above.
+        unsafe { self.states().get(index) }
+    }
+
+    fn free_blocks(&self) -> usize {
+        (0..self.groups()).map(|group| self.free_in(group)).sum()
     }
 
     fn free_in(&self, group: usize) -> usize {

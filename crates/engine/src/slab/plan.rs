@@ -19,6 +19,7 @@ pub fn first_bypasses(extents: &Extents) -> u8 {
     match (extents.budget() < policy::TIGHT_BUDGET, extents.provider.traits.is_near) {
         (true, _) => policy::BYPASSES,
         (false, true) => policy::NESTED_BYPASSES,
+        (false, false) if extents.provider.traits.capacity.is_some() => policy::BUFFER_BYPASSES,
         (false, false) => 0,
     }
 }
@@ -27,6 +28,8 @@ pub struct Plan {
     pub request: Request,
     /// The most blocks that the slab may turn out to have.
     pub states: usize,
+    /// Whether it may have a sentinel. A small pool has nothing to give back.
+    pub is_watched: bool,
 }
 
 impl Plan {
@@ -46,18 +49,21 @@ impl Plan {
             if blocks < usual && !is_roomy { blocks * class.size() } else { class.slab_len() };
         // Short slabs leave holes that no other slab can start in, and the search should skip those.
         let room = if is_nested { len } else { class.slab_len() };
+        let used = extents.totals().used;
         // A pool never grows for a long slab, or it would pass over holes that suit a usual one.
-        let stretch = if is_roomy && slabs > 0 { stretch(extents, class, slabs) } else { 1 };
+        let stretch = if is_roomy && slabs > 0 { stretch(used, class, slabs) } else { 1 };
         let states = if stretch > 1 { stretch * len / class.size() } else { blocks };
-        let request = Request { room, stretch, ..Request::new(len, MAP_PAGE, Usage::Slab) };
-        Self { request, states }
+        let is_dense = class.size() <= policy::DENSE_CLASS && slabs >= policy::DENSE_RING;
+        let request =
+            Request { room, stretch, is_dense, ..Request::new(len, MAP_PAGE, Usage::Slab) };
+        Self { request, states, is_watched: used >= policy::IDLE_ALLOWED }
     }
 }
 
 /// A class with few blocks to a slab would spend its time changing slab. So where addresses are
 /// free, its slabs lengthen as its ring grows.
-fn stretch(extents: &Extents, class: Class, slabs: usize) -> usize {
-    let blocks = match extents.totals().used < policy::SMALL_POOL {
+fn stretch(used: usize, class: Class, slabs: usize) -> usize {
+    let blocks = match used < policy::SMALL_POOL {
         true => policy::LONG_SLAB_BLOCKS_IN_SMALL_POOL,
         false => policy::LONG_SLAB_BLOCKS,
     };

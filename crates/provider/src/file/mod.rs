@@ -114,6 +114,19 @@ impl Source for File {
         self.release(range, |piece| !self.keeps_contents && !piece.is_exported)
     }
 
+    /// The pool has purged that end, if it can be.
+    fn shorten(&self, allocation: Range, len: usize) -> bool {
+        let (start, mut books) = (Address(self.offset_of(allocation.start)), self.books.lock());
+        let end = Range { start: start + len, len: allocation.len - len };
+        let is_gone = books.space.divide_at(end.start).is_ok()
+            && unmap(Range { start: allocation.start + len, ..end }).is_ok();
+        if is_gone {
+            books.pieces.set_len(Range { len, ..allocation });
+            books.space.give_back(end);
+        }
+        is_gone
+    }
+
     fn commit(&self, range: Range) -> Outcome {
         if !self.owns_blocks {
             // Even a private write to a hole takes a page of tmpfs, which may have none.

@@ -163,6 +163,7 @@ impl File {
             host_accessible: true,
             // Even private pages rely on the file's blocks, and a child would free the parent's.
             shared: true,
+            is_kernels: true,
             commits: !shape.is_device,
             purges: !shape.is_device,
             ..Traits::plain()

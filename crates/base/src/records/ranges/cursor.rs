@@ -134,6 +134,21 @@ impl<'a, R, U: Copy> Cursor<'a, R, U> {
         self.merge();
     }
 
+    /// At a hole that is the last of a region's spans but not the first: forgets its last `len` bytes.
+    pub fn shorten_region(self, len: usize) {
+        let (hole, region) = (self.range(), self.region);
+        assert!(self.usage().is_none() && self.link_to(Side::Before).is_some());
+        assert!(hole.end() == region.range().end() && len <= hole.len);
+        region.range.set(Range { len: region.range().len - len, ..region.range() });
+        self.ranges.holes.remove(self.span);
+        if len == hole.len {
+            // SAFETY: it is not among the holes now, and the cursor ends here.
+            return unsafe { self.ranges.discard(self.span) };
+        }
+        self.span.range.set(Range { len: hole.len - len, ..hole });
+        self.ranges.holes.insert(self.span);
+    }
+
     /// At the hole that is all of a region: forgets the region.
     pub fn remove_region(self) -> R {
         let region = self.region;

@@ -20,7 +20,7 @@ pub(super) struct Sleepers {
 
 /// One timeout in a race may come at any moment. The others wait for the word to change, since a
 /// thread that only ever looks again would make the search endless.
-pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
+pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
     if word.latest() != expected {
         return;
     }
@@ -48,6 +48,12 @@ pub(crate) fn futex_wake_one(word: &AtomicU32) {
             queue.remove(oldest).thread.unpark();
         }
     });
+}
+
+pub fn futex_wake_all(word: &AtomicU32) {
+    for _ in 0..race::with(|race| race.sleepers.queue.len()).unwrap_or(0) {
+        futex_wake_one(word);
+    }
 }
 
 pub(super) fn let_timeouts_pass(word: Address) {

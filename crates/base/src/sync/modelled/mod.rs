@@ -16,7 +16,8 @@ pub use atomic::*;
 pub use cell::{Cell, note_read, note_write};
 pub(crate) use cell::{note_allocated, note_freed};
 pub use exit::{ExitHook, exit_thread};
-pub(crate) use futex::{futex_wait, futex_wake_one};
+pub(crate) use futex::futex_wake_one;
+pub use futex::{futex_wait, futex_wake_all};
 pub use loom::sync::{Condvar, Mutex, MutexGuard};
 
 /// Loom's would yield, and so hide the interleavings in which a spin runs out.

@@ -1,0 +1,61 @@
+//! A thread that nobody joins, which may be started from inside `free`.
+
+use super::seam::{self, Result};
+use crate::{Address, Range};
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow};
+use std::ffi::{c_int, c_void};
+
+/// The start of `link.h`'s `struct r_debug`.
+#[repr(C)]
+struct Rendezvous {
+    version: c_int,
+    modules: usize,
+    breakpoint: usize,
+    state: c_int,
+    loader: Address,
+}
+
+unsafe extern "C" {
+    static _r_debug: Rendezvous;
+}
+
+/// Runs `body` on a new thread that has every signal blocked. It calls `calloc`, so hold no lock.
+pub fn spawn(body: fn()) -> Result {
+    extern "C" fn start(body: *mut c_void) -> *mut c_void {
+        let _ = nix::sys::prctl::set_name(c"libpool");
+        // SAFETY: what `create` passed.
+        unsafe { std::mem::transmute::<*mut c_void, fn()>(body)() };
+        std::ptr::null_mut()
+    }
+    let create = || {
+        let mut thread = 0;
+        // SAFETY: a valid output, and the library is never unloaded.
+        unsafe {
+            match libc::pthread_create(&mut thread, std::ptr::null(), start, body as *mut c_void) {
+                0 => Ok(libc::pthread_detach(thread) as usize),
+                error => Err(Errno::from_raw(error)),
+            }
+        }
+    };
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
+    let created = seam::call_once(c"pthread_create", &[], create);
+    let _ = before.and_then(|before| before.thread_set_mask());
+    created.map(drop)
+}
+
+/// The dynamic loader's addresses. It frees a dead thread's TLS under a lock that [`spawn`] takes.
+pub fn loader() -> Range {
+    // SAFETY: the loader sets the field before any other code runs. It is 0, or the start of the
+    // loader's own file, whose headers are mapped.
+    unsafe {
+        let start = (&raw const _r_debug.loader).read();
+        let Some(file) = start.pointer::<libc::Elf64_Ehdr>().as_ref() else {
+            return Range::default();
+        };
+        let first = (start + file.e_phoff as usize).pointer::<libc::Elf64_Phdr>();
+        let segments = std::slice::from_raw_parts(first, file.e_phnum.into());
+        let len = segments.iter().map(|segment| segment.p_vaddr + segment.p_memsz).max();
+        Range { start, len: len.unwrap_or(0) as usize }
+    }
+}

@@ -1,0 +1,74 @@
+//! Transparent huge pages, and how much of a range the program has written to.
+
+use super::file::{Descriptor, Namespace};
+use super::memory;
+use super::seam::{self, Result};
+use crate::{MIB, Range};
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+pub const HUGE_PAGE: usize = 2 * MIB;
+
+/// Whether the kernel has them, and its administrator allows them.
+pub fn are_enabled() -> bool {
+    const UNKNOWN: u8 = u8::MAX;
+    static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if ANSWER.load(Relaxed) == UNKNOWN {
+        match read_setting() {
+            Ok(are_enabled) => ANSWER.store(are_enabled.into(), Relaxed),
+            Err(error) if error.errno == Errno::ENOENT => ANSWER.store(false.into(), Relaxed),
+            Err(_) => {}
+        }
+    }
+    ANSWER.load(Relaxed) == u8::from(true)
+}
+
+fn read_setting() -> Result<bool> {
+    let path = c"/sys/kernel/mm/transparent_hugepage/enabled";
+    let (file, mut text) = (Namespace::Files.open(path, OFlag::O_RDONLY)?, [0; 32]);
+    // SAFETY: the buffer is that long.
+    let len = unsafe { file.read_at(text.as_mut_ptr(), text.len(), 0) }?;
+    Ok(!text[..len].trim_ascii_end().ends_with(b"[never]"))
+}
+
+/// Copies the small pages of a range that may have huge ones into those, now. From Linux 6.1.
+pub fn collapse(range: Range) -> Result {
+    let arguments = [range.start.0, range.len, libc::MADV_COLLAPSE as usize];
+    seam::command(c"madvise(MADV_COLLAPSE)", &arguments, || {
+        // SAFETY: the advice does not change what the range holds.
+        let result =
+            unsafe { libc::madvise(range.start.pointer(), range.len, libc::MADV_COLLAPSE) };
+        Errno::result(result).map(drop)
+    })
+}
+
+/// The process's page table, as `proc_pid_pagemap(5)` shows it.
+///
+/// `mincore` would count pages that were only read, or are shared with a fork. And systemd's usual
+/// filter kills a process that calls it.
+pub struct PageTable(Descriptor);
+
+impl PageTable {
+    const IS_PRESENT_AND_EXCLUSIVE: u64 = 1 << 63 | 1 << 56;
+
+    pub fn open() -> Result<Self> {
+        Namespace::Files.open(c"/proc/self/pagemap", OFlag::O_RDONLY).map(Self)
+    }
+
+    /// Whether no more than `slack` bytes of `range` are in pages that were never written to.
+    pub fn is_written(&self, range: Range, slack: usize) -> bool {
+        const ENTRY: usize = size_of::<u64>();
+        let (page, mut entries, mut missing) = (memory::page_size(), [0u64; 64], 0);
+        let pages = range.start.0 / page..range.end().0 / page;
+        pages.clone().step_by(entries.len()).all(|first| {
+            let entries = &mut entries[..(pages.end - first).min(64)];
+            let len = size_of_val(entries);
+            // SAFETY: the entries are that long, and are numbers.
+            let read = unsafe { self.0.read_at(entries.as_mut_ptr().cast(), len, first * ENTRY) };
+            let is_missing = |entry: &&u64| !**entry & Self::IS_PRESENT_AND_EXCLUSIVE != 0;
+            missing += entries.iter().filter(is_missing).count() * page;
+            read.is_ok_and(|read| read == len) && missing <= slack
+        })
+    }
+}

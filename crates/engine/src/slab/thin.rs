@@ -1,0 +1,55 @@
+//! Finds the pages of a slab that hold no live block.
+//!
+//! Every block that has a byte in a purged page is `Purged`, so no sweep finds it.
+
+use super::Slab;
+use crate::extent::{Pages, State};
+use pool_base::sync::Ordering::{Acquire, Relaxed};
+use pool_base::{Address, Range};
+
+impl Slab {
+    /// The first run of such pages from `from` on, whose blocks are `Purged` now. No bin is in the slab.
+    pub fn take_run_to_purge(&mut self, pages: Pages, from: Address) -> Option<Range> {
+        let first = pages.origin + (from - pages.origin).next_multiple_of(pages.len);
+        let whole = (self.blocks().end().0.checked_sub(first.0)? / pages.len) * pages.len;
+        let mut starts = (0..whole).step_by(pages.len).map(|offset| first + offset);
+        let is_spare = |&start: &Address| self.is_spare(Range { start, len: pages.len });
+        let start = starts.find(is_spare)?;
+        let run = Range { start, len: (1 + starts.take_while(is_spare).count()) * pages.len };
+        self.purged += self.change_all(self.indices_under(run), State::Free, State::Purged);
+        Some(run)
+    }
+
+    /// Once every page is backed again.
+    pub fn end_purge(&mut self) {
+        self.purged -= self.change_all(0..self.offered.into(), State::Purged, State::Free);
+    }
+
+    pub fn has_purged(&self) -> bool {
+        self.purged > 0
+    }
+
+    /// Whether a page is backed, and has no block that anybody may use.
+    fn is_spare(&self, page: Range) -> bool {
+        let states = || self.indices_under(page).map(|index| self.state(index).load(Acquire));
+        states().all(|state| state == State::Free as u8 || state == State::Purged as u8)
+            && states().any(|state| state == State::Free as u8)
+    }
+
+    fn indices_under(&self, part: Range) -> std::ops::Range<usize> {
+        let (offset, size) = (part.start - self.start(), self.class.size());
+        offset / size..(offset + part.len).div_ceil(size)
+    }
+
+    /// Returns how many it changed.
+    pub(super) fn change_all(
+        &self,
+        indices: std::ops::Range<usize>,
+        from: State,
+        to: State,
+    ) -> u16 {
+        let states = indices.map(|index| self.state(index));
+        let matching = states.filter(|state| state.load(Relaxed) == from as u8);
+        matching.map(|state| state.store(to as u8, Relaxed)).count() as u16
+    }
+}
