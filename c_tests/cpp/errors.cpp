@@ -129,18 +129,6 @@ TEST(files_with_and_without_exceptions_share_a_program) {
   CHECK(ALLOCATION_FAILURE(pool.allocate(SIZE_MAX, sink)).code() == errc::out_of_memory);
 }
 
-// Leaves the process no address space, and malloc nothing.
-static void exhaust_the_heap() {
-#ifdef UNDER_ASAN
-  skip("ASan's heap cannot be exhausted");
-#endif
-  rlimit none{0, 0};
-  CHECK_EQ(setrlimit(RLIMIT_AS, &none), 0);
-  for (size_t size = MIB; size > 0; size = size > KIB ? size / 2 : size - 8) {
-    for (void *volatile kept = &size; kept;) kept = malloc(size);
-  }
-}
-
 TEST(failures_are_reported_when_the_heap_is_exhausted_too) {
   libpool::pool pool(libpool::pool_options{"frames"});
   pool.deallocate(pool.allocate(1));

@@ -208,6 +208,33 @@ TEST(a_lambda_runs_each_stage_on_the_outputs_of_the_last) {
   CHECK(std::string(text.begin(), text.end()) == "zero-one-two-three");
 }
 
+TEST(an_exhausted_heap_is_a_failure_like_any_other) {
+  std::string paths = three_files();
+  pipeline stages(paths);
+  // Enough for the wrapper's own state, and not for the library's.
+  void *volatile spare = malloc(2 * KIB);
+  exhaust_the_heap();
+
+  auto check_short = [](const libpool::error &failure, const char *cause) {
+    CHECK(failure.code() == errc::out_of_memory);
+    CHECK_CONTAINS(failure.what(), cause);
+  };
+  check_short(ALLOCATION_FAILURE(pipeline(paths, {}, sink)), "operator new");
+  check_short(ALLOCATION_FAILURE(pipeline::from_paths({paths}, {}, sink)), "operator new");
+  pipeline_data_t input{};
+  auto idle = [](stage_ref, libpool::step &) {};
+  check_short(ALLOCATION_FAILURE(stages.execute(idle, {&input, 1}, sink)), "malloc refused");
+  CHECK_EQ(stages.acquire().info().size, strlen("one"));
+  CHECK_EQ(stages.stats().acquires, 1);
+
+  free(spare);
+  libpool::error failure;
+  CHECK(!pipeline(paths, {}, failure));
+  check_short(failure, "malloc refused");
+  CHECK(failure.native_code() == std::errc::not_enough_memory);
+  stages.close();
+}
+
 TEST(a_missing_input_is_refused) {
   int runs = 0;
   pipeline(file_with("one")).execute([&](stage_ref, libpool::step &step) {

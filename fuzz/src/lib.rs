@@ -1,5 +1,6 @@
 //! What holds for every format. The limits are those of `docs/pipelines.md`, not the parsers' own.
 
+use pool_error::Code;
 use pool_model::format::{Defect, Parsed, Tensor};
 use serde_json::Value;
 
@@ -13,8 +14,10 @@ const MAX_NESTING: usize = 32;
 pub fn accepted<T>(parsed: Parsed<T>) -> Option<T> {
     match parsed {
         Ok(found) => return Some(found),
-        Err(Defect::Invalid(cause) | Defect::TooLarge(cause)) => assert!(!cause.is_empty()),
-        Err(Defect::Unreadable(error)) => panic!("it read past the end of the file: {error}"),
+        Err(Defect(error)) => {
+            assert!(matches!(error.code(), Code::InvalidFormat | Code::LimitExceeded), "{error:?}");
+            assert!(!error.to_string().is_empty());
+        }
     }
     None
 }

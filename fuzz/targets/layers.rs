@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut lines = input.split(|&byte| byte == b'\n');
     let prefixes: Vec<_> = split_list(lines.next().unwrap()).collect();
     let names: Vec<_> = lines.collect();
-    let layers = group(names.iter().copied(), &prefixes);
+    let layers = group(names.iter().copied(), &prefixes).unwrap();
 
     let mut placed = BTreeSet::new();
     for layer in &layers {
@@ -26,12 +26,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     // A name that is a layer's by itself is left out only with its whole stack.
     for (index, name) in names.iter().enumerate().filter(|(index, _)| !placed.contains(index)) {
-        if let Some(alone) = group([*name].into_iter(), &prefixes).first() {
+        if let Some(alone) = group([*name].into_iter(), &prefixes).unwrap().first() {
             let is_streamed = order.iter().any(|(stack, _)| *stack == place_of(alone).0);
             assert!(prefixes.is_empty() && !is_streamed, "tensor {index} is missing");
         }
     }
-    let backwards = group(names.iter().rev().copied(), &prefixes);
+    let backwards = group(names.iter().rev().copied(), &prefixes).unwrap();
     assert!(backwards.iter().map(place_of).eq(order));
 });
 

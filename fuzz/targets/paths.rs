@@ -15,9 +15,9 @@ libfuzzer_sys::fuzz_target!(|list: &[u8]| {
         assert!([folder, name].concat() == path && !name.contains(&b'/'));
         assert!(Format::of(path) == Format::of(&name.to_ascii_uppercase()));
         let Some(shard) = Shard::of(path) else { continue };
-        assert!(shard.number <= shard.count && shard.sibling(shard.number) == path);
+        assert!(shard.number <= shard.count && *shard.sibling(shard.number).unwrap() == *path);
         for number in [0, shard.count / 2, shard.count] {
-            let sibling = shard.sibling(number);
+            let sibling = shard.sibling(number).unwrap();
             assert!(split_folder(&sibling).0 == folder && Format::of(&sibling) == Format::of(path));
             let found = Shard::of(&sibling).unwrap();
             assert_eq!((found.number, found.count), (number, shard.count));

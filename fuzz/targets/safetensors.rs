@@ -33,9 +33,9 @@ fn check_agreement(tensors: &[Tensor], json: &Value, header_len: usize) {
         let is_it = |tensor: &Tensor| {
             let start = tensor.offset - header_len;
             let found =
-                json!([tensor.dtype.to_str().unwrap(), tensor.shape, [start, start + tensor.len]]);
+                json!([tensor.dtype.to_str().unwrap(), *tensor.shape, [start, start + tensor.len]]);
             let fields = json!([entry["dtype"], entry["shape"], entry["data_offsets"]]);
-            // serde takes a struct's fields as a list too, as the format's own reader does.
+            // The fields may be a list too, as for the format's own reader.
             tensor.name.to_bytes() == name.as_bytes() && (found == fields || found == *entry)
         };
         assert!(tensors.iter().any(is_it), "{name}");

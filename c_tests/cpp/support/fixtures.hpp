@@ -110,6 +110,18 @@ std::string last_words(Body body) {
   return said;
 }
 
+// Leaves the process no address space, and malloc nothing.
+inline void exhaust_the_heap() {
+#ifdef UNDER_ASAN
+  skip("ASan's heap cannot be exhausted");
+#endif
+  rlimit none{0, 0};
+  CHECK_EQ(setrlimit(RLIMIT_AS, &none), 0);
+  for (size_t size = MIB; size > 0; size = size > KIB ? size / 2 : size - 8) {
+    for (void *volatile kept = &size; kept;) kept = malloc(size);
+  }
+}
+
 // A file that has a path for as long as the test runs, and needs no cleaning up.
 inline std::string file_with(const std::string &contents) {
   int fd = memfd_create("file", 0);

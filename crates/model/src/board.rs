@@ -9,15 +9,15 @@
 //! A loader may write a slot only between [`Board::next_task`] and [`Board::finish`], and a caller
 //! may read one only while it is held. `tests/loom/` checks that.
 
+use crate::heap::{Allocated, List, NoMemory, ToList};
 use pool_base::sync::{Condvar, Mutex, MutexGuard};
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 /// `F` is why a load failed.
 pub struct Board<F> {
-    stages: Vec<StagePlan>,
+    stages: List<StagePlan>,
     state: Mutex<State<F>>,
     for_loaders: Condvar,
     for_callers: Condvar,
@@ -33,15 +33,18 @@ struct StagePlan {
 struct State<F> {
     /// Counts acquires since the last rewind, and so says which stage is next.
     turn: usize,
-    slots: Vec<Slot<F>>,
+    slots: List<Slot<F>>,
     /// Each queued slot, by the turn at which it is needed.
-    queue: BinaryHeap<Reverse<(usize, usize)>>,
+    queue: Queue,
     /// All loaders work on one load, since the stage that is needed first should be ready first.
     load: Option<Load<F>>,
     is_started: bool,
     is_executing: bool,
     is_closed: bool,
 }
+
+#[expect(clippy::disallowed_types, reason = "it starts with room for every slot, so never grows")]
+type Queue = std::collections::BinaryHeap<Reverse<(usize, usize)>>;
 
 struct Slot<F> {
     first_stage: usize,
@@ -108,19 +111,22 @@ pub enum Refusal<F> {
 
 impl<F> Board<F> {
     /// Takes each stage's slot and count of pieces. Slots are numbered in the order of their first use.
-    pub fn new(stages: impl Iterator<Item = (usize, usize)>) -> Self {
-        let mut stages: Vec<_> =
-            stages.map(|(slot, pieces)| StagePlan { slot, pieces, successor: 0 }).collect();
-        let mut slots = Vec::new();
+    pub fn new(stages: impl Iterator<Item = (usize, usize)>) -> Allocated<Self> {
+        let mut stages =
+            stages.map(|(slot, pieces)| StagePlan { slot, pieces, successor: 0 }).to_list()?;
+        let mut slots = List::new();
         for (stage, plan) in stages.iter().enumerate() {
             if plan.slot == slots.len() {
-                slots.push(Slot { first_stage: stage, stage, status: Status::Empty });
+                slots.push(Slot { first_stage: stage, stage, status: Status::Empty })?;
             }
         }
         for (stage, plan) in stages.iter_mut().enumerate().rev() {
             plan.successor = std::mem::replace(&mut slots[plan.slot].stage, stage);
         }
-        let queue = BinaryHeap::with_capacity(slots.len());
+        let mut queue = Queue::new();
+        queue
+            .try_reserve_exact(slots.len())
+            .map_err(|_| NoMemory::for_items::<(usize, usize)>(slots.len()))?;
         let state = State {
             turn: 0,
             slots,
@@ -130,12 +136,12 @@ impl<F> Board<F> {
             is_executing: false,
             is_closed: false,
         };
-        Self {
+        Ok(Self {
             stages,
             state: Mutex::new(state),
             for_loaders: Condvar::new(),
             for_callers: Condvar::new(),
-        }
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, State<F>> {
@@ -279,6 +285,7 @@ impl<F> Board<F> {
         let (index, count) = (self.slot_of(stage), self.stages.len());
         let needed_at = state.turn + (stage + count - state.turn % count) % count;
         (state.slots[index].stage, state.slots[index].status) = (stage, Status::Queued);
+        debug_assert!(state.queue.len() < state.slots.len(), "a slot is queued twice");
         state.queue.push(Reverse((needed_at, index)));
         if state.load.is_none() {
             self.for_loaders.notify_one();

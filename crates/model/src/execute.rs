@@ -4,6 +4,7 @@
 
 use super::board::{Board, Mover};
 use super::buffer::Buffer;
+use super::heap::List;
 use super::{Pipeline, Setback, Stage, lock};
 use pool_base::sys::checkers;
 use pool_base::{Address, Range};
@@ -17,21 +18,21 @@ const MAX_OUTPUTS: usize = 4096;
 #[derive(Default)]
 struct Bank {
     /// One for each output, kept from pass to pass.
-    buffers: Vec<Option<Buffer>>,
-    outputs: Vec<Range>,
+    buffers: List<Option<Buffer>>,
+    outputs: List<Range>,
 }
 
 pub struct Banks {
     provider: Share,
     alignment: usize,
     /// A copy, since the caller's list may be a bank's.
-    first_inputs: Vec<Range>,
+    first_inputs: List<Range>,
     banks: [Bank; 2],
 }
 
 impl Banks {
     pub fn new(provider: Share, alignment: usize) -> Self {
-        Self { provider, alignment, first_inputs: Vec::new(), banks: Default::default() }
+        Self { provider, alignment, first_inputs: List::new(), banks: Default::default() }
     }
 
     pub fn buffers(&mut self) -> impl Iterator<Item = &mut Buffer> {
@@ -61,14 +62,14 @@ impl Step<'_> {
             return Err(Cause::ImpossibleSize.into());
         }
         if index == bank.buffers.len() {
-            bank.buffers.push(None);
+            bank.buffers.push(None)?;
         }
         let buffer = match bank.buffers[index].take() {
             Some(buffer) if buffer.range.len >= size => buffer,
             outgrown => self.replace(outgrown.map_or(0, |buffer| buffer.range.len), size)?,
         };
         let start = bank.buffers[index].insert(buffer).range.start;
-        bank.outputs.push(Range { start, len: size });
+        bank.outputs.push(Range { start, len: size })?;
         Ok(start)
     }
 
@@ -108,7 +109,7 @@ impl Pipeline {
         let Banks { provider, alignment, first_inputs, banks: [written, read] } =
             &mut *lock(&self.banks);
         first_inputs.clear();
-        first_inputs.extend(inputs);
+        first_inputs.extend(inputs).map_err(Error::from)?;
         let (mut written, mut read) = (written, read);
         let holds_an_input =
             |buffer: &Buffer| first_inputs.iter().any(|input| buffer.range.contains(input.start));
@@ -140,5 +141,5 @@ fn callback_failure(stage: &Stage, native: &NativeError) -> Error {
     let (message, code) = (&native.message, native.code);
     let colon = if message.is_empty() { "" } else { ": " };
     let cause = format_args!("the callback failed{colon}{message} (native code {code})");
-    Incident::about(stage.path.to_bytes(), Code::Callback, code, cause)
+    Incident::about(stage.path().to_bytes(), Code::Callback, code, cause)
 }

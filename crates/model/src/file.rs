@@ -3,6 +3,7 @@
 //! Files are read and never mapped, so one that shrinks is an error and not SIGBUS.
 
 use super::format::{self, Defect, Parsed};
+use super::heap::{List, Name};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::FileStat;
@@ -10,15 +11,13 @@ use pool_base::sys::file::{Descriptor, Namespace};
 use pool_base::sys::{SystemError, clock, memory};
 use pool_base::{Address, KIB, Range};
 use pool_error::{Code, Error, Incident, Result};
-use std::ffi::{CStr, CString};
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, BufRead, Read};
-use std::sync::Arc;
 
 const HEADER_WINDOW: usize = 64 * KIB;
 
 pub struct ModelFile {
-    pub path: Arc<CStr>,
+    pub path: Name,
     pub len: usize,
     descriptor: Descriptor,
     /// What a read's offset, length and address must be multiples of.
@@ -40,7 +39,10 @@ impl ModelFile {
             Incident::about(path, Code::Io, errno as i32, cause)
         };
         let failed = |error| system_failure(path, error);
-        let name = CString::new(path).map_err(|_| refuse(Errno::EINVAL, &"its name has a NUL"))?;
+        if path.contains(&0) {
+            return Err(refuse(Errno::EINVAL, &"its name has a NUL"));
+        }
+        let name = Name::new(path)?;
         let descriptor = Namespace::Files.open(&name, OFlag::O_RDONLY).map_err(failed)?;
         let status = descriptor.status().map_err(failed)?;
         match status.st_mode & libc::S_IFMT {
@@ -64,18 +66,12 @@ impl ModelFile {
         descriptor.advise_sequential();
         clock::outlast_timestamp(status.st_ctime, status.st_ctime_nsec);
         let block = if is_direct { memory::page_size() } else { 1 };
-        Ok(Self {
-            path: name.into(),
-            len: status.st_size as usize,
-            descriptor,
-            block,
-            opened_as: status,
-        })
+        Ok(Self { path: name, len: status.st_size as usize, descriptor, block, opened_as: status })
     }
 
     /// Runs a parser on the file from its start.
     pub fn parse<T>(&self, parser: impl FnOnce(&mut Reader<'_>, usize) -> Parsed<T>) -> Result<T> {
-        let mut reader = Reader::new(self);
+        let mut reader = Reader::new(self)?;
         let parsed = (|| {
             format::check_not_lfs_pointer(reader.fill_buf()?, self.len)?;
             parser(&mut reader, self.len)
@@ -126,10 +122,11 @@ impl ModelFile {
     }
 
     pub fn stale(&self) -> Error {
-        let how = match self.descriptor.status().map(|now| now.st_size as usize) {
-            Ok(len) if len < self.len => format!("shrunk from {} to {len} bytes", self.len),
-            _ => "changed".into(),
-        };
+        let len = self.descriptor.status().map(|now| now.st_size as usize);
+        let how = fmt::from_fn(|f| match len {
+            Ok(len) if len < self.len => write!(f, "shrunk from {} to {len} bytes", self.len),
+            _ => f.write_str("changed"),
+        });
         let (errno, path) = (Errno::ESTALE as i32, self.path.to_bytes());
         let cause = format_args!(
             "it has {how} since the pipeline opened it (errno {errno}); create the pipeline again"
@@ -148,24 +145,14 @@ fn system_failure(path: &[u8], error: SystemError) -> Error {
     Incident::about(path, code, error.errno as i32, format_args!("{error}{hint}"))
 }
 
-pub fn blame(path: &[u8], defect: Defect) -> Error {
-    match defect {
-        Defect::Invalid(cause) => Incident::about(path, Code::InvalidFormat, 0, cause),
-        Defect::TooLarge(cause) => Incident::about(path, Code::LimitExceeded, 0, cause),
-        Defect::Unreadable(error) if error.kind() == io::ErrorKind::OutOfMemory => Incident::about(
-            path,
-            Code::OutOfMemory,
-            Errno::ENOMEM as i32,
-            "no memory for its header",
-        ),
-        Defect::Unreadable(error) => Incident::about(path, Code::Io, 0, error),
-    }
+pub fn blame(path: &[u8], Defect(error): Defect) -> Error {
+    Incident::about(path, error.code(), error.native_code(), &error)
 }
 
 /// Reads through a window that suits a direct file too.
 pub struct Reader<'a> {
     file: &'a ModelFile,
-    window: Vec<u8>,
+    window: List<u8>,
     unread: std::ops::Range<usize>,
     position: usize,
     /// Has more to say than the `io::Error` that the parser gets.
@@ -173,9 +160,9 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(file: &'a ModelFile) -> Self {
-        let window = vec![0; HEADER_WINDOW.max(file.block) + file.block - 1];
-        Self { file, window, unread: 0..0, position: 0, failure: None }
+    fn new(file: &'a ModelFile) -> Result<Self> {
+        let window = List::filled(0, HEADER_WINDOW.max(file.block) + file.block - 1)?;
+        Ok(Self { file, window, unread: 0..0, position: 0, failure: None })
     }
 }
 

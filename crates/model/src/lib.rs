@@ -4,7 +4,12 @@
 //! and cuts each stage into *pieces*. From then on only the *board* changes: it says which stage is
 //! in which slot, to the callers who hold stages and to the *loaders* that read pieces.
 //!
-//! Unlike the pools, this folder uses Rust's allocator, but not in a pass that is warm.
+//! Unlike the pools, this crate uses `malloc`: only through [`heap`], and not in a warm pass.
+
+#![cfg_attr(
+    not(test),
+    warn(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)
+)]
 
 pub mod board;
 mod buffer;
@@ -12,6 +17,7 @@ mod busy;
 mod execute;
 mod file;
 pub mod format;
+pub mod heap;
 mod lifecycle;
 mod loader;
 mod model;
@@ -27,34 +33,37 @@ pub use paths::split_list;
 pub use stage::{Counters, Part, Stage};
 
 use board::{Board, Mover, Refusal};
+use heap::{Boxed, List, Name};
 use pool_base::sys::worker::Worker;
 use pool_base::sys::{checkers, tls};
 use pool_base::{Address, Text};
 use pool_error::{Cause, Code, Error, Incident, Result, StageLabel, Trace};
 use pool_provider::Stream;
 use pool_provider::registry::Share;
+use std::fmt::Arguments;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Hears how many of a stage's bytes have been loaded, and how many it has.
-pub type Progress = Box<dyn Fn(&Stage, usize, usize) + Send + Sync>;
+pub type Progress = Boxed<dyn Fn(&Stage, usize, usize) + Send + Sync>;
 
 pub struct Pipeline {
-    pub files: Vec<file::ModelFile>,
-    pub stages: Vec<Stage>,
+    pub files: List<file::ModelFile>,
+    model_paths: List<Name>,
+    pub stages: List<Stage>,
     /// One for each model.
-    pub residents: Vec<Stage>,
+    pub residents: List<Stage>,
     /// Each with its slot, or `None` for resident tensors.
-    pub buffers: Vec<(Option<usize>, Buffer)>,
+    pub buffers: List<(Option<usize>, Buffer)>,
     /// Those of the buffers, each once.
-    providers: Vec<Share>,
-    board: Board<Box<Setback>>,
+    providers: List<Share>,
+    board: Board<Setback>,
     /// One for each slot.
-    busy: Vec<busy::Busy>,
+    busy: List<busy::Busy>,
     notes: Mutex<loader::Notes>,
     banks: Mutex<execute::Banks>,
-    loaders: Mutex<Vec<Worker>>,
+    loaders: Mutex<List<Worker>>,
     on_progress: Option<Progress>,
     is_inherited: AtomicBool,
 }
@@ -63,7 +72,7 @@ pub struct Pipeline {
 pub struct Setback {
     pub error: Error,
     pub stage: Option<StageLabel>,
-    pub origin: Option<Trace>,
+    pub origin: Option<Boxed<Trace>>,
 }
 
 impl Setback {
@@ -175,7 +184,7 @@ impl Pipeline {
     /// ThreadSanitizer cannot see the board's lock, so it is told of each move.
     fn move_board<T>(
         &self,
-        make_move: impl FnOnce(&Board<Box<Setback>>) -> Result<T, Refusal<Box<Setback>>>,
+        make_move: impl FnOnce(&Board<Setback>) -> Result<T, Refusal<Setback>>,
     ) -> Result<T, Setback> {
         checkers::about_to_release(&self.board);
         let moved = make_move(&self.board);
@@ -184,37 +193,37 @@ impl Pipeline {
     }
 
     #[cold]
-    fn explain(&self, refusal: Refusal<Box<Setback>>) -> Setback {
-        let invalid_state = |cause| Incident::plain(Code::InvalidState, cause);
+    fn explain(&self, refusal: Refusal<Setback>) -> Setback {
+        let invalid_state = |cause: Arguments<'_>| Incident::plain(Code::InvalidState, cause);
         match refusal {
             Refusal::Executing => Cause::InvalidState("pipeline_execute is running").into(),
             Refusal::NotHeld => Cause::InvalidState(
                 "the stage is not held; it was released, or the pipeline was rewound",
             )
             .into(),
-            Refusal::StillHeld { stage } => invalid_state(format!(
+            Refusal::StillHeld { stage } => invalid_state(format_args!(
                 "stage {stage} is still held; release it, or call pipeline_rewind"
             ))
             .into(),
             Refusal::Occupied { stage, by } => {
                 let slot = self.board.slot_of(stage);
-                let cause = format!(
+                let cause = format_args!(
                     "its slot, {slot}, still holds stage {by}; release that first, or ask for more slots"
                 );
                 Setback::at(stage, invalid_state(cause))
             }
             Refusal::TimedOut { stage } => {
                 let (path, cause) =
-                    (self.stages[stage].path.to_bytes(), "it is still being loaded; try again");
+                    (self.stages[stage].path().to_bytes(), "it is still being loaded; try again");
                 Setback::at(stage, Incident::about(path, Code::Timeout, 0, cause))
             }
             Refusal::Failed { stage, failure } => {
                 // A file's own errors name it, and a provider's cannot.
                 let file = match failure.error.is_incident() {
                     true => Text::EMPTY,
-                    false => Text::new(paths::split_folder(self.stages[stage].path.to_bytes()).1),
+                    false => Text::new(paths::split_folder(self.stages[stage].path().to_bytes()).1),
                 };
-                Setback { stage: Some(StageLabel { index: stage as u32, file }), ..*failure }
+                Setback { stage: Some(StageLabel { index: stage as u32, file }), ..failure }
             }
         }
     }

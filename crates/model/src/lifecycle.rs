@@ -3,6 +3,7 @@
 use super::board::Board;
 use super::buffer::Buffer;
 use super::execute::Banks;
+use super::heap::{Boxed, List, ToList};
 use super::loader::{Loader, Notes};
 use super::model::Catalogue;
 use super::piece::{self, Ends};
@@ -15,7 +16,6 @@ use pool_base::sys::process;
 use pool_base::sys::worker::Worker;
 use pool_error::{Cause, Result};
 use pool_provider::registry::Share;
-use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
@@ -26,8 +26,8 @@ const MAX_PLACEMENTS: usize = 256;
 const MAX_PREFIXES: usize = 256;
 const MAX_LOADERS: usize = 16;
 
-pub struct Placement {
-    pub part: Box<[u8]>,
+pub struct Placement<'a> {
+    pub part: &'a [u8],
     pub provider: Share,
 }
 
@@ -36,11 +36,11 @@ pub struct Options<'a> {
     pub provider: Share,
     pub resident_provider: Share,
     pub output_provider: Share,
-    pub placements: Vec<Placement>,
+    pub placements: List<Placement<'a>>,
     pub slots: Option<usize>,
     pub budget: Option<usize>,
     pub alignment: Option<usize>,
-    pub layer_prefixes: Vec<&'a [u8]>,
+    pub layer_prefixes: List<&'a [u8]>,
     pub is_direct: bool,
     pub is_lazy: bool,
     pub loader_threads: Option<usize>,
@@ -105,12 +105,12 @@ impl Deref for Owner {
 }
 
 impl Owner {
-    fn into_box(self) -> Box<Pipeline> {
+    fn into_box(self) -> Boxed<Pipeline> {
         let pipeline = ManuallyDrop::new(self);
         let _ = pipeline.board.close();
         drop(std::mem::take(&mut *lock(&pipeline.loaders)));
         // SAFETY: it came from a box, and dropping the loaders has joined them.
-        unsafe { Box::from_raw(pipeline.0.as_ptr()) }
+        unsafe { Boxed::from_raw(pipeline.0) }
     }
 }
 
@@ -144,43 +144,39 @@ impl Pipeline {
     /// Not inlined, so that its frame is off the stack while the files are parsed.
     #[inline(never)]
     fn build(catalogue: Catalogue, options: Options<'_>) -> Result<Owner> {
-        let Catalogue { files, models, .. } = catalogue;
-        let (mut stages, mut residents) = stage::divide(models, &options.layer_prefixes)?;
+        let Catalogue { files, mut models, .. } = catalogue;
+        let (mut stages, mut residents) = stage::divide(&mut models, &options.layer_prefixes)?;
         let Plan { slot_of, buffers } = plan(&mut stages, &mut residents, &options)?;
         for stage in stages.iter_mut().chain(&mut residents) {
-            stage.pieces = piece::cut(&stage.parts, Ends { files: &files, buffers: &buffers });
+            stage.pieces = piece::cut(&stage.parts, Ends { files: &files, buffers: &buffers })?;
         }
-        let providers: BTreeMap<_, _> = buffers
-            .iter()
-            .map(|(_, buffer)| (buffer.provider.identity.serial, &buffer.provider))
-            .collect();
-        let place = NonNull::from(Box::leak(Box::<Self>::new_uninit())).cast::<Self>();
-        stages
-            .iter_mut()
-            .chain(&mut residents)
-            .for_each(|stage| stage.owner = Address::of(place.as_ptr()));
+        let mut providers = buffers.iter().map(|(_, buffer)| &buffer.provider).to_list()?;
+        providers.sort_unstable_by_key(|provider| provider.identity.serial);
+        providers.dedup_by_key(|provider| provider.identity.serial);
         let alignment = options.alignment.unwrap_or(DEFAULT_ALIGNMENT);
         let board =
-            Board::new(slot_of.into_iter().zip(stages.iter().map(|stage| stage.pieces.len())));
-        let pipeline = Self {
-            busy: (0..board.slot_count()).map(|_| Default::default()).collect(),
+            Board::new(slot_of.into_iter().zip(stages.iter().map(|stage| stage.pieces.len())))?;
+        let mut place = Boxed::new(Self {
+            busy: (0..board.slot_count()).map(|_| Default::default()).to_list()?,
             board,
-            notes: Mutex::new(Notes::with_room_for(options.placements.len() + 1)),
+            notes: Mutex::new(Notes::with_room_for(options.placements.len() + 1)?),
             banks: Mutex::new(Banks::new(options.output_provider, alignment)),
-            providers: providers.into_values().cloned().collect(),
+            providers: providers.into_iter().cloned().to_list()?,
             loaders: Mutex::default(),
             on_progress: options.on_progress,
             is_inherited: false.into(),
+            model_paths: models.into_iter().map(|model| model.path).to_list()?,
             files,
             stages,
             residents,
             buffers,
-        };
-        // SAFETY: room for a pipeline, which only the owner frees.
-        unsafe {
-            place.write(pipeline);
-            Ok(Owner(place))
-        }
+        })?
+        .into_raw();
+        let owner = Address::of(place.as_ptr());
+        // SAFETY: nothing else has seen the pipeline yet.
+        let Self { stages, residents, .. } = unsafe { place.as_mut() };
+        stages.iter_mut().chain(residents).for_each(|stage| stage.owner = owner);
+        Ok(Owner(place))
     }
 
     fn needs_staging(&self, stages: &[Stage]) -> bool {
@@ -198,11 +194,14 @@ impl Pipeline {
     unsafe fn start_loaders(&self, count: Option<usize>) -> Result<()> {
         let needs_staging = self.needs_staging(&self.stages);
         // One thread copies while the other reads.
-        for _ in 0..count.unwrap_or(if needs_staging { 2 } else { 1 }) {
+        let count = count.unwrap_or(if needs_staging { 2 } else { 1 });
+        // A worker that found no room would be joined while the board is open, and never end.
+        lock(&self.loaders).reserve(count)?;
+        for _ in 0..count {
             let loader = Loader::new(self, needs_staging)?;
             // SAFETY: the caller's promise.
             let worker = unsafe { Worker::spawn(c"libpool-loader", move || loader.serve()) };
-            lock(&self.loaders).push(worker.map_err(Cause::NoThread)?);
+            lock(&self.loaders).push(worker.map_err(Cause::NoThread)?)?;
         }
         Ok(())
     }

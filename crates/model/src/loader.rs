@@ -2,6 +2,7 @@
 
 use super::board::{Ending, Work};
 use super::buffer::Buffer;
+use super::heap::{Allocated, Boxed, List};
 use super::piece::{Ends, PIECE};
 use super::{Pipeline, Setback, Stage, lock};
 use pool_base::Address;
@@ -20,12 +21,12 @@ pub struct Notes {
     started: Option<Instant>,
     loaded: usize,
     /// The buffers that the CPU's access has begun on.
-    open: Vec<usize>,
+    open: List<usize>,
 }
 
 impl Notes {
-    pub fn with_room_for(buffers: usize) -> Self {
-        Self { open: Vec::with_capacity(buffers), ..Self::default() }
+    pub fn with_room_for(buffers: usize) -> Allocated<Self> {
+        Ok(Self { open: List::with_capacity(buffers)?, ..Self::default() })
     }
 }
 
@@ -56,7 +57,7 @@ impl<'a> Loader<'a> {
             let attempt = || self.perform(&stages[task.stage], task.work).map_err(with_backtrace);
             let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|payload| {
                 let panic::Panic { error, trace } = *panic::caught(payload);
-                Err(Setback { origin: Some(trace), ..error.into() }.into())
+                Err(traced(error, trace))
             });
             checkers::about_to_release(board);
             board.finish(task, result);
@@ -86,8 +87,9 @@ impl<'a> Loader<'a> {
         (notes.started, notes.loaded) = (Some(Instant::now()), 0);
         for part in &stage.parts {
             if !notes.open.contains(&part.buffer) {
+                notes.open.reserve(1)?;
                 self.pipeline.buffers[part.buffer].1.sync(Edge::Begin)?;
-                notes.open.push(part.buffer);
+                notes.open.push(part.buffer)?;
             }
         }
         if stage.size == 0 {
@@ -114,8 +116,9 @@ impl<'a> Loader<'a> {
 
     fn close(&self, stage: &Stage, ending: Ending) -> Result<()> {
         let (mut notes, counters) = (lock(&self.pipeline.notes), &stage.counters);
-        let end_access = |buffer: usize| self.pipeline.buffers[buffer].1.sync(Edge::End);
-        let ended = notes.open.drain(..).map(end_access).reduce(Result::and).unwrap_or(Ok(()));
+        let end_access = |&buffer: &usize| self.pipeline.buffers[buffer].1.sync(Edge::End);
+        let ended = notes.open.iter().map(end_access).reduce(Result::and).unwrap_or(Ok(()));
+        notes.open.clear();
         let took = notes.started.take().map_or(0, |started| started.elapsed().as_nanos());
         counters.load_ns.fetch_add(took as u64, Relaxed);
         match (ending, &ended) {
@@ -149,9 +152,14 @@ impl Pipeline {
 
 #[cold]
 #[inline(never)]
-fn with_backtrace(error: Error) -> Box<Setback> {
+fn with_backtrace(error: Error) -> Setback {
     let mut trace = Trace::EMPTY;
     let local = Address::of(&raw const trace);
     trace.capture_callers(local);
-    Box::new(Setback { origin: Some(trace), ..error.into() })
+    traced(error, trace)
+}
+
+/// With no memory for the trace, the error goes without it.
+fn traced(error: Error, trace: Trace) -> Setback {
+    Setback { origin: Boxed::new(trace).ok(), ..error.into() }
 }

@@ -4,29 +4,29 @@ use super::file::{ModelFile, blame};
 use super::format::{
     self, Defect, MAX_TENSORS, Tensor, check_limit, gguf, quoted, safetensors, tvn,
 };
+use super::heap::{List, Name, ToList};
 use super::paths::{Format, Shard, split_folder};
 use pool_error::Result;
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
+use std::fmt::Arguments;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
-use std::sync::Arc;
 
 const MAX_FILES: usize = 1 << 16;
 /// This also keeps every sum of sizes from overflowing.
 const MAX_BYTES: usize = 1 << 44;
 
 pub struct Model {
-    pub path: Arc<CStr>,
-    pub tensors: Vec<Tensor>,
-    pub header: Option<Box<[u8]>>,
+    pub path: Name,
+    pub tensors: List<Tensor>,
+    pub header: Option<List<u8>>,
     pub may_have_layers: bool,
 }
 
 #[derive(Default)]
 pub struct Catalogue {
-    pub files: Vec<ModelFile>,
-    pub models: Vec<Model>,
+    pub files: List<ModelFile>,
+    pub models: List<Model>,
     is_direct: bool,
     tensor_count: usize,
     bytes: usize,
@@ -39,40 +39,45 @@ impl Catalogue {
                 .map_err(|defect| blame(excess, defect))?;
         }
         let mut catalogue = Self { is_direct, ..Self::default() };
-        // The last model's shards that the list has not named yet.
-        let mut unnamed = BTreeSet::new();
+        // The last model's files in order of path, each with whether the list has named it.
+        let mut shards = List::<(usize, bool)>::new();
         for &path in paths {
-            if !unnamed.remove(path) {
+            let found = shards.binary_search_by_key(&path, |&(file, _)| catalogue.path_of(file));
+            if !found.is_ok_and(|found| !std::mem::replace(&mut shards[found].1, true)) {
                 let first = catalogue.files.len();
                 let model = catalogue.open_model(path)?;
-                catalogue.models.push(model);
-                let shards =
-                    catalogue.files[first..].iter().map(|file| file.path.to_bytes().to_vec());
-                unnamed = shards.filter(|shard| shard != path).collect();
+                catalogue.models.push(model)?;
+                let files = first..catalogue.files.len();
+                shards = files.map(|file| (file, catalogue.path_of(file) == path)).to_list()?;
+                shards.sort_unstable_by_key(|&(file, _)| catalogue.path_of(file));
             }
         }
         Ok(catalogue)
     }
 
+    fn path_of(&self, file: usize) -> &[u8] {
+        self.files[file].path.to_bytes()
+    }
+
     fn open_model(&mut self, path: &[u8]) -> Result<Model> {
         let (file, format) = (ModelFile::open(path, self.is_direct)?, Format::of(path));
-        let (name, mut header) = (file.path.clone(), None);
+        let (name, mut header) = (Name::new(path)?, None);
         let mut tensors = match format {
             Format::Raw => {
-                let data = file.parse(|_, len| Ok(Tensor::bytes(c"data", 0, len)))?;
-                self.keep(file, vec![data])?
+                let data = file.parse(|_, len| Tensor::bytes(b"data", 0, len))?;
+                self.keep(file, [data].to_list()?)?
             }
             Format::Tvn => {
                 let tvn = file.parse(|reader, len| tvn::parse(reader, len))?;
-                header = Some(tvn.header.into());
-                self.keep(file, tvn.parts.into())?
+                header = Some(tvn.header);
+                self.keep(file, tvn.parts.to_list()?)?
             }
             Format::Safetensors => self.open_safetensors(&shards_of(path)?)?,
             Format::SafetensorsIndex => self.open_index(&file)?,
             Format::Gguf => self.open_gguf(&shards_of(path)?)?,
         };
-        tensors.sort_by(|a, b| a.name.cmp(&b.name));
-        if let Some(pair) = tensors.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        tensors.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        if let Some(pair) = tensors.windows(2).find(|pair| *pair[0].name == *pair[1].name) {
             let twice = Defect::invalid(format_args!("it has {} twice", pair[0].label()));
             return Err(blame(path, twice));
         }
@@ -81,7 +86,7 @@ impl Catalogue {
     }
 
     /// Adds a file to the pipeline, and marks its tensors as being in it.
-    fn keep(&mut self, file: ModelFile, mut tensors: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    fn keep(&mut self, file: ModelFile, mut tensors: List<Tensor>) -> Result<List<Tensor>> {
         self.tensor_count += tensors.len();
         self.bytes = self.bytes.saturating_add(file.len);
         check_limit("tensors in a pipeline", self.tensor_count, MAX_TENSORS)
@@ -89,54 +94,56 @@ impl Catalogue {
             .and(check_limit("bytes in a pipeline", self.bytes, MAX_BYTES))
             .map_err(|defect| blame(file.path.to_bytes(), defect))?;
         tensors.iter_mut().for_each(|tensor| tensor.file = self.files.len());
-        self.files.push(file);
+        self.files.push(file)?;
         Ok(tensors)
     }
 
-    fn open_safetensors(&mut self, shards: &[Vec<u8>]) -> Result<Vec<Tensor>> {
-        let mut tensors = Vec::new();
+    fn open_safetensors(&mut self, shards: &[List<u8>]) -> Result<List<Tensor>> {
+        let mut tensors = List::new();
         for path in shards {
             let file = ModelFile::open(path, self.is_direct)?;
             let found = file.parse(|reader, len| safetensors::parse(reader, len))?;
-            tensors.append(&mut self.keep(file, found)?);
+            tensors.extend(self.keep(file, found)?)?;
         }
         Ok(tensors)
     }
 
-    fn open_index(&mut self, index: &ModelFile) -> Result<Vec<Tensor>> {
-        let refuse = |cause: String| blame(index.path.to_bytes(), Defect::Invalid(cause));
-        let weight_map = index.parse(|reader, len| safetensors::parse_index(reader, len))?;
-        let homes: BTreeMap<_, _> =
-            weight_map.iter().map(|(name, shard)| (name.as_bytes(), shard.as_bytes())).collect();
-        let (folder, mut tensors) = (split_folder(index.path.to_bytes()).0, Vec::new());
-        for &shard in homes.values().collect::<BTreeSet<_>>() {
+    fn open_index(&mut self, index: &ModelFile) -> Result<List<Tensor>> {
+        let path = index.path.to_bytes();
+        let refuse = |cause: Arguments<'_>| Err(blame(path, Defect::invalid(cause)));
+        let mut text = index.parse(|reader, len| safetensors::read_index(reader, len))?;
+        let homes = safetensors::parse_index(&mut text).map_err(|defect| blame(path, defect))?;
+        let mut shards = homes.iter().map(|&(_, shard)| shard).to_list()?;
+        shards.sort_unstable();
+        shards.dedup_by_key(|shard| *shard);
+        let (mut tensors, mut is_found) = (List::new(), List::filled(false, homes.len())?);
+        for shard in shards {
             if !stays_in_folder(shard) {
-                return Err(refuse(format!(
-                    "it names {}, which is outside its folder",
-                    quoted(shard)
-                )));
+                let shard = quoted(shard);
+                return refuse(format_args!("it names {shard}, which is outside its folder"));
             }
-            // Where two shards have a tensor, the index says which counts.
-            let is_at_home = |tensor: &Tensor| {
-                homes.get(tensor.name.to_bytes()).is_none_or(|&home| home == shard)
-            };
-            let found = self.open_safetensors(&[[folder, shard].concat()])?;
-            tensors.extend(found.into_iter().filter(is_at_home));
+            for tensor in self.open_safetensors(&[List::concat(&[split_folder(path).0, shard])?])? {
+                match homes.binary_search_by_key(&tensor.name.to_bytes(), |&(name, _)| name) {
+                    // Where two shards have a tensor, the index says which counts.
+                    Ok(entry) if homes[entry].1 != shard => continue,
+                    Ok(entry) => is_found[entry] = true,
+                    Err(_) => {}
+                }
+                tensors.push(tensor)?;
+            }
         }
-        let found: BTreeSet<_> = tensors.iter().map(|tensor| tensor.name.to_bytes()).collect();
-        match homes.iter().find(|(name, _)| !found.contains(*name)) {
-            Some((name, shard)) => Err(refuse(format!(
-                "it puts tensor {} in {}, which lacks it",
-                quoted(name),
-                quoted(shard)
-            ))),
-            None if homes.is_empty() => Err(refuse("its weight_map is empty".into())),
+        match homes.iter().zip(is_found).find(|(_, is_found)| !is_found) {
+            Some(((name, shard), _)) => {
+                let (name, shard) = (quoted(name), quoted(shard));
+                refuse(format_args!("it puts tensor {name} in {shard}, which lacks it"))
+            }
+            None if homes.is_empty() => refuse(format_args!("its weight_map is empty")),
             None => Ok(tensors),
         }
     }
 
-    fn open_gguf(&mut self, shards: &[Vec<u8>]) -> Result<Vec<Tensor>> {
-        let (mut tensors, mut promised) = (Vec::new(), None);
+    fn open_gguf(&mut self, shards: &[List<u8>]) -> Result<List<Tensor>> {
+        let (mut tensors, mut promised) = (List::new(), None);
         for (number, path) in shards.iter().enumerate() {
             let file = ModelFile::open(path, self.is_direct)?;
             let gguf::Gguf { tensors: found, split } =
@@ -155,7 +162,7 @@ impl Catalogue {
                 }
                 promised = promised.or(split.tensors);
             }
-            tensors.append(&mut self.keep(file, found)?);
+            tensors.extend(self.keep(file, found)?)?;
         }
         match promised {
             Some(count) if count != tensors.len() as u64 => Err(blame(
@@ -171,13 +178,13 @@ impl Catalogue {
 }
 
 /// All the files of the model that `path` is one of.
-fn shards_of(path: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let Some(shard) = Shard::of(path) else { return Ok(vec![path.to_vec()]) };
+fn shards_of(path: &[u8]) -> Result<List<List<u8>>> {
+    let Some(shard) = Shard::of(path) else { return Ok([List::concat(&[path])?].to_list()?) };
     format::check_limit("files in a pipeline", shard.count, MAX_FILES)
         .map_err(|defect| blame(path, defect))?;
     // A few models have a shard 0 as well.
-    let first = usize::from(!Path::new(OsStr::from_bytes(&shard.sibling(0))).exists());
-    Ok((first..=shard.count).map(|number| shard.sibling(number)).collect())
+    let first = usize::from(nix::sys::stat::stat(&*Name::new(&shard.sibling(0)?)?).is_err());
+    Ok((first..=shard.count).map(|number| shard.sibling(number)).try_to_list()?)
 }
 
 fn stays_in_folder(name: &[u8]) -> bool {

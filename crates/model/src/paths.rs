@@ -1,5 +1,8 @@
 //! What the caller's paths say: the entries of a list, a file's format, and its fellow shards.
 
+use crate::heap::{Allocated, List, ToList};
+use pool_base::Text;
+use std::iter::repeat_n;
 use std::ops::Range;
 
 /// The entries of a list with `;` or line ends between them.
@@ -25,13 +28,17 @@ pub enum Format {
 
 impl Format {
     pub fn of(path: &[u8]) -> Self {
-        let name = String::from_utf8_lossy(split_folder(path).1).to_ascii_lowercase();
-        match name.rsplit_once('.') {
-            Some((_, "tvn")) => Self::Tvn,
-            Some((_, "safetensors")) => Self::Safetensors,
-            Some((_, "gguf")) => Self::Gguf,
-            // A variant goes in between: `.safetensors.index.fp16.json`.
-            Some((stem, "json")) if stem.contains(".safetensors.index") => Self::SafetensorsIndex,
+        // A variant goes in between: `.safetensors.index.fp16.json`.
+        const INDEX: &[u8] = b".safetensors.index";
+        let name = split_folder(path).1;
+        let Some(dot) = name.iter().rposition(|&byte| byte == b'.') else { return Self::Raw };
+        let is_index =
+            name[..dot].windows(INDEX.len()).any(|part| part.eq_ignore_ascii_case(INDEX));
+        match &name[dot..] {
+            end if end.eq_ignore_ascii_case(b".tvn") => Self::Tvn,
+            end if end.eq_ignore_ascii_case(b".safetensors") => Self::Safetensors,
+            end if end.eq_ignore_ascii_case(b".gguf") => Self::Gguf,
+            end if end.eq_ignore_ascii_case(b".json") && is_index => Self::SafetensorsIndex,
             _ => Self::Raw,
         }
     }
@@ -65,8 +72,10 @@ impl<'a> Shard<'a> {
         (shard.number <= shard.count).then_some(shard)
     }
 
-    pub fn sibling(&self, number: usize) -> Vec<u8> {
-        let digits = format!("{number:0width$}", width = self.digits.len());
-        [&self.path[..self.digits.start], digits.as_bytes(), &self.path[self.digits.end..]].concat()
+    pub fn sibling(&self, number: usize) -> Allocated<List<u8>> {
+        let number = Text::<24>::format(number);
+        let zeros = repeat_n(&b'0', self.digits.len().saturating_sub(number.bytes().len()));
+        let (before, after) = (&self.path[..self.digits.start], &self.path[self.digits.end..]);
+        before.iter().chain(zeros).chain(number.bytes()).chain(after).copied().to_list()
     }
 }

@@ -2,6 +2,7 @@
 
 use super::buffer::Buffer;
 use super::file::{Change, ModelFile};
+use super::heap::{Allocated, List, ToList};
 use super::stage::Part;
 use pool_base::{Address, KIB, MIB};
 use pool_error::Result;
@@ -32,7 +33,7 @@ impl Run {
 pub struct Piece {
     file: usize,
     /// At least one, in the file's order.
-    runs: Vec<Run>,
+    runs: List<Run>,
     /// Of its bytes when the file was known to be unchanged. The board orders one load after another.
     digest: AtomicU64,
 }
@@ -44,10 +45,10 @@ pub struct Ends<'a> {
     pub buffers: &'a [(Option<usize>, Buffer)],
 }
 
-pub fn cut(parts: &[Part], ends: Ends<'_>) -> Vec<Piece> {
-    let mut parts: Vec<_> = parts.iter().collect();
-    parts.sort_by_key(|part| (part.tensor.file, part.tensor.offset));
-    let mut pieces = Vec::<Piece>::new();
+pub fn cut(parts: &[Part], ends: Ends<'_>) -> Allocated<List<Piece>> {
+    let mut parts = parts.to_list()?;
+    parts.sort_unstable_by_key(|part| (part.tensor.file, part.tensor.offset));
+    let mut pieces = List::<Piece>::new();
     for Part { tensor, buffer, offset: place, .. } in parts {
         let (start, mut done) = (ends.buffers[*buffer].1.range.start + *place, 0);
         while done < tensor.len {
@@ -55,17 +56,17 @@ pub fn cut(parts: &[Part], ends: Ends<'_>) -> Vec<Piece> {
             let len = (tensor.len - done).min(PIECE - offset % PIECE);
             let run = Run { offset, len, buffer: *buffer, to: start + done };
             match pieces.last_mut().filter(|piece| piece.is_just_before(tensor.file, offset)) {
-                Some(piece) => piece.add(run),
+                Some(piece) => piece.add(run)?,
                 None => pieces.push(Piece {
                     file: tensor.file,
-                    runs: vec![run],
+                    runs: [run].to_list()?,
                     digest: NO_DIGEST.into(),
-                }),
+                })?,
             }
             done += len;
         }
     }
-    pieces
+    Ok(pieces)
 }
 
 impl Piece {
@@ -78,14 +79,15 @@ impl Piece {
         self.file == file && span.start / PIECE == offset / PIECE && offset - span.end <= WIDEST_GAP
     }
 
-    fn add(&mut self, run: Run) {
+    fn add(&mut self, run: Run) -> Allocated<()> {
         let continues = |last: &&mut Run| {
             (last.end(), last.buffer, last.to + last.len) == (run.offset, run.buffer, run.to)
         };
         match self.runs.last_mut().filter(continues) {
             Some(last) => last.len += run.len,
-            None => self.runs.push(run),
+            None => self.runs.push(run)?,
         }
+        Ok(())
     }
 
     pub fn len(&self) -> usize {

@@ -6,36 +6,35 @@
 use super::Options;
 use super::buffer::Buffer;
 use super::format::quoted;
+use super::heap::{Allocated, List, ToList};
 use super::stage::{Part, Stage};
 use pool_base::Bytes;
 use pool_error::{Code, Error, Incident, Result};
 use pool_provider::registry::Share;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 /// A cache line, and the widest vector.
 pub const DEFAULT_ALIGNMENT: usize = 64;
 const DEFAULT_SLOTS: usize = 2;
 
-/// The bytes that a stage takes of each lane that it uses.
-type Needs = BTreeMap<usize, usize>;
+/// Each lane that a stage uses, in order, with the bytes that it takes of it.
+type Needs = List<(usize, usize)>;
 
 pub struct Plan {
-    pub slot_of: Vec<usize>,
+    pub slot_of: List<usize>,
     /// Each with its slot, or `None` for resident tensors.
-    pub buffers: Vec<(Option<usize>, Buffer)>,
+    pub buffers: List<(Option<usize>, Buffer)>,
 }
 
 /// Takes the memory, and gives every part its place in it.
 pub fn plan(stages: &mut [Stage], residents: &mut [Stage], options: &Options<'_>) -> Result<Plan> {
-    let (streamed, resident) =
-        (Lanes::new(options, &options.provider), Lanes::new(options, &options.resident_provider));
-    let needs: Vec<_> = stages.iter_mut().map(|stage| streamed.lay_out(stage)).collect();
-    let resident_needs: Vec<_> =
-        residents.iter_mut().map(|stage| resident.lay_out(stage)).collect();
-    let is_used = |lane| needs.iter().chain(&resident_needs).any(|needs| needs.contains_key(&lane));
+    let streamed = Lanes::new(options, &options.provider)?;
+    let resident = Lanes::new(options, &options.resident_provider)?;
+    let needs = stages.iter_mut().map(|stage| streamed.lay_out(stage)).try_to_list()?;
+    let resident_needs = residents.iter_mut().map(|stage| resident.lay_out(stage)).try_to_list()?;
+    let is_used = |lane| needs.iter().chain(&resident_needs).any(|needs| find(needs, lane).is_ok());
     if let Some(lane) = (0..options.placements.len()).find(|&lane| !is_used(lane)) {
-        let part = quoted(&options.placements[lane].part);
+        let part = quoted(options.placements[lane].part);
         let cause = format_args!(
             "no stage has the part {part} of placement {lane}, or an earlier placement takes it"
         );
@@ -45,55 +44,53 @@ pub fn plan(stages: &mut [Stage], residents: &mut [Stage], options: &Options<'_>
         Some(budget) => {
             within_budget(&needs, options.slots, budget, resident_needs.iter().map(total).sum())?
         }
-        None => rotate(&vec![false; needs.len()], options.slots.unwrap_or(DEFAULT_SLOTS)),
+        None => rotate(&List::filled(false, needs.len())?, options.slots.unwrap_or(DEFAULT_SLOTS))?,
     };
 
-    let mut buffers = Vec::new();
-    let mut of_slot_and_lane = BTreeMap::new();
-    for ((slot, lane), len) in buffer_sizes(&needs, &slot_of) {
-        of_slot_and_lane.insert((slot, lane), buffers.len());
-        buffers.push((Some(slot), streamed.allocate(lane, len)?));
+    let (mut buffers, sizes) = (List::new(), buffer_sizes(&needs, &slot_of)?);
+    for &((slot, lane), len) in &sizes {
+        buffers.push((Some(slot), streamed.allocate(lane, len)?))?;
     }
     for (stage, &slot) in stages.iter_mut().zip(&slot_of) {
-        stage
-            .parts
-            .iter_mut()
-            .for_each(|part| part.buffer = of_slot_and_lane[&(slot, part.buffer)]);
+        for part in &mut stage.parts {
+            part.buffer = find(&sizes, (slot, part.buffer)).expect("its lane has a buffer");
+        }
     }
     for (stage, needs) in residents.iter_mut().zip(resident_needs) {
-        let mut of_lane = BTreeMap::new();
-        for (lane, len) in needs {
-            of_lane.insert(lane, buffers.len());
-            buffers.push((None, resident.allocate(lane, len)?));
+        for part in &mut stage.parts {
+            part.buffer = buffers.len() + find(&needs, part.buffer).expect("its lane is needed");
         }
-        stage.parts.iter_mut().for_each(|part| part.buffer = of_lane[&part.buffer]);
+        for (lane, len) in needs {
+            buffers.push((None, resident.allocate(lane, len)?))?;
+        }
     }
     Ok(Plan { slot_of, buffers })
 }
 
+/// Where a key is, or would be, in a list that is sorted by them.
+fn find<K: Ord + Copy>(sorted: &[(K, usize)], key: K) -> Result<usize, usize> {
+    sorted.binary_search_by_key(&key, |&(key, _)| key)
+}
+
 struct Lanes<'a> {
     /// The last is the shared lane's.
-    providers: Vec<&'a Share>,
-    by_name: BTreeMap<&'a [u8], usize>,
+    providers: List<&'a Share>,
+    /// In order of name, each with the first lane that has it.
+    by_name: List<(&'a [u8], usize)>,
     alignment: usize,
 }
 
 impl<'a> Lanes<'a> {
-    fn new(options: &'a Options<'_>, shared: &'a Share) -> Self {
+    fn new(options: &'a Options<'_>, shared: &'a Share) -> Allocated<Self> {
         let placements = options.placements.iter();
-        Self {
-            providers: placements
-                .clone()
-                .map(|placement| &placement.provider)
-                .chain([shared])
-                .collect(),
-            by_name: placements
-                .enumerate()
-                .rev()
-                .map(|(lane, placement)| (&*placement.part, lane))
-                .collect(),
+        let mut by_name = placements.clone().map(|placement| placement.part).zip(0..).to_list()?;
+        by_name.sort_unstable();
+        by_name.dedup_by_key(|&mut (name, _)| name);
+        Ok(Self {
+            providers: placements.map(|placement| &placement.provider).chain([shared]).to_list()?,
+            by_name,
             alignment: options.alignment.unwrap_or(DEFAULT_ALIGNMENT),
-        }
+        })
     }
 
     fn alignment_of(&self, lane: usize) -> usize {
@@ -101,19 +98,21 @@ impl<'a> Lanes<'a> {
     }
 
     fn lane_of(&self, part: &Part) -> usize {
-        let placed = part.names().into_iter().find_map(|name| self.by_name.get(name).copied());
-        placed.unwrap_or(self.providers.len() - 1)
+        let placed = part.names().into_iter().find_map(|name| find(&self.by_name, name).ok());
+        placed.map_or(self.providers.len() - 1, |found| self.by_name[found].1)
     }
 
     /// Sets each part's offset, and for now its lane as its buffer. Parts keep the file's order, so
     /// that neighbours are read together.
-    fn lay_out(&self, stage: &mut Stage) -> Needs {
-        let mut parts: Vec<_> = stage.parts.iter_mut().collect();
-        parts.sort_by_key(|part| (part.tensor.file, part.tensor.offset));
+    fn lay_out(&self, stage: &mut Stage) -> Allocated<Needs> {
+        let mut parts = stage.parts.iter_mut().to_list()?;
+        parts.sort_unstable_by_key(|part| (part.tensor.file, part.tensor.offset));
         let mut needs = Needs::new();
         for part in parts {
             part.buffer = self.lane_of(part);
-            let end = needs.entry(part.buffer).or_default();
+            let need = find(&needs, part.buffer)
+                .or_else(|place| needs.insert(place, (part.buffer, 0)).map(|()| place))?;
+            let end = &mut needs[need].1;
             if part.tensor.len > 0 {
                 part.offset = end.next_multiple_of(self.alignment_of(part.buffer));
                 *end = part.offset + part.tensor.len;
@@ -122,8 +121,8 @@ impl<'a> Lanes<'a> {
         // Even an empty part has an address and a descriptor.
         needs
             .iter_mut()
-            .for_each(|(&lane, len)| *len = self.providers[lane].round_up((*len).max(1)));
-        needs
+            .for_each(|(lane, len)| *len = self.providers[*lane].round_up((*len).max(1)));
+        Ok(needs)
     }
 
     fn allocate(&self, lane: usize, len: usize) -> Result<Buffer> {
@@ -133,37 +132,36 @@ impl<'a> Lanes<'a> {
 }
 
 fn total(needs: &Needs) -> usize {
-    needs.values().sum()
+    needs.iter().map(|(_, len)| len).sum()
 }
 
-/// The size of each slot's buffer for each lane.
-fn buffer_sizes(needs: &[Needs], slot_of: &[usize]) -> BTreeMap<(usize, usize), usize> {
-    let mut sizes = BTreeMap::new();
+/// The size of each slot's buffer for each lane, in order of slot and lane.
+fn buffer_sizes(needs: &[Needs], slot_of: &[usize]) -> Allocated<List<((usize, usize), usize)>> {
+    let mut sizes = List::new();
     for (needs, &slot) in needs.iter().zip(slot_of) {
-        for (&lane, &len) in needs {
-            let size = sizes.entry((slot, lane)).or_insert(len);
-            *size = len.max(*size);
-        }
+        sizes.extend(needs.iter().map(|&(lane, len)| ((slot, lane), len)))?;
     }
-    sizes
+    sizes.sort_unstable_by_key(|&(buffer, len)| (buffer, Reverse(len)));
+    sizes.dedup_by_key(|&mut (buffer, _)| buffer);
+    Ok(sizes)
 }
 
 /// Gives each pinned stage a slot of its own, and the others `shared` slots in rotation. Slots are
 /// numbered in the order of their first use.
-fn rotate(is_pinned: &[bool], shared: usize) -> Vec<usize> {
-    let (mut fresh, mut ring, mut streamed) = (0.., Vec::new(), 0);
+fn rotate(is_pinned: &[bool], shared: usize) -> Allocated<List<usize>> {
+    let (mut fresh, mut ring, mut streamed) = (0.., List::new(), 0);
     let mut new_slot = || fresh.next().expect("the range is endless");
     let slot_of = |&is_pinned: &bool| {
         if is_pinned {
-            return new_slot();
+            return Ok(new_slot());
         }
         if ring.len() < shared {
-            ring.push(new_slot());
+            ring.push(new_slot())?;
         }
         streamed += 1;
-        ring[(streamed - 1) % shared]
+        Ok(ring[(streamed - 1) % shared])
     };
-    is_pinned.iter().map(slot_of).collect()
+    is_pinned.iter().map(slot_of).try_to_list()
 }
 
 /// Pins as many stages as the budget allows, since each is one load fewer in every pass.
@@ -172,31 +170,35 @@ fn within_budget(
     slots: Option<usize>,
     budget: usize,
     resident: usize,
-) -> Result<Vec<usize>> {
+) -> Result<List<usize>> {
     // With their bits reversed, any first few indices are spread evenly.
-    let mut candidates: Vec<_> = (0..needs.len()).collect();
-    candidates.sort_by_key(|&stage| (Reverse(total(&needs[stage])), stage.reverse_bits()));
+    let mut candidates = (0..needs.len()).to_list()?;
+    candidates.sort_unstable_by_key(|&stage| (Reverse(total(&needs[stage])), stage.reverse_bits()));
     let arrange = |shared, pinned: usize| {
-        let mut is_pinned = vec![false; needs.len()];
+        let mut is_pinned = List::filled(false, needs.len())?;
         candidates[..pinned].iter().for_each(|&stage| is_pinned[stage] = true);
         rotate(&is_pinned, shared)
     };
-    let cost = |shared, pinned| {
-        resident + buffer_sizes(needs, &arrange(shared, pinned)).values().sum::<usize>()
+    let cost = |shared, pinned| -> Allocated<usize> {
+        let sizes = buffer_sizes(needs, &arrange(shared, pinned)?)?;
+        Ok(resident + sizes.iter().map(|(_, len)| len).sum::<usize>())
     };
-    let shared =
-        slots.unwrap_or_else(|| if cost(DEFAULT_SLOTS, 0) <= budget { DEFAULT_SLOTS } else { 1 });
-    let least = cost(shared, 0);
+    let shared = match slots {
+        Some(slots) => slots,
+        None if cost(DEFAULT_SLOTS, 0)? <= budget => DEFAULT_SLOTS,
+        None => 1,
+    };
+    let least = cost(shared, 0)?;
     if least > budget {
         return Err(over_budget(budget, shared, least, resident));
     }
     // The cost does not always rise with the count, so only a count that was tried is taken.
     let (mut fits, mut too_many, mut next) = (0, needs.len() + 1, needs.len());
     while next > fits {
-        *(if cost(shared, next) <= budget { &mut fits } else { &mut too_many }) = next;
+        *(if cost(shared, next)? <= budget { &mut fits } else { &mut too_many }) = next;
         next = fits.midpoint(too_many);
     }
-    Ok(arrange(shared, fits))
+    Ok(arrange(shared, fits)?)
 }
 
 fn over_budget(budget: usize, slots: usize, least: usize, resident: usize) -> Error {
@@ -215,8 +217,8 @@ mod tests {
     use super::*;
 
     fn slots(sizes: &[usize], slots: Option<usize>, budget: usize) -> Option<Vec<usize>> {
-        let needs: Vec<_> = sizes.iter().map(|&size| Needs::from([(0, size)])).collect();
-        within_budget(&needs, slots, budget, 0).ok()
+        let needs: Vec<_> = sizes.iter().map(|&size| [(0, size)].to_list().unwrap()).collect();
+        within_budget(&needs, slots, budget, 0).ok().map(Vec::from_iter)
     }
 
     #[test]

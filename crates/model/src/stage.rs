@@ -2,14 +2,15 @@
 
 use super::Pipeline;
 use super::file::blame;
-use super::format::layers::{self, Layer};
+use super::format::layers::{self, Layer, Spot};
 use super::format::{Tensor, check_limit, quoted};
+use super::heap::{Allocated, List, Name, ToList};
 use super::model::Model;
 use super::piece::Piece;
 use pool_base::{Address, Range};
 use pool_error::{Cause, Code, Incident, Result};
-use std::ffi::{CStr, CString};
-use std::sync::Arc;
+use std::ffi::CStr;
+use std::fmt::{self, Display};
 use std::sync::atomic::AtomicU64;
 
 const MAX_STAGES: usize = 1 << 16;
@@ -51,15 +52,14 @@ pub struct Stage {
     /// `None` for a model's resident tensors.
     pub index: Option<usize>,
     pub model: usize,
-    pub path: Arc<CStr>,
-    pub name: CString,
+    pub name: Name,
     pub layer: Option<usize>,
-    pub header: Option<Box<[u8]>>,
+    pub header: Option<List<u8>>,
     /// In order of name.
-    pub parts: Vec<Part>,
-    by_short_name: Vec<usize>,
+    pub parts: List<Part>,
+    by_short_name: List<usize>,
     pub size: usize,
-    pub(super) pieces: Vec<Piece>,
+    pub(super) pieces: List<Piece>,
     pub counters: Counters,
 }
 
@@ -67,6 +67,11 @@ impl Stage {
     pub fn pipeline(&self) -> &Pipeline {
         // SAFETY: a stage is reached only through its pipeline, which never moves.
         unsafe { &*self.owner.pointer() }
+    }
+
+    /// Its model's.
+    pub fn path(&self) -> &CStr {
+        &self.pipeline().model_paths[self.model]
     }
 
     pub fn slot(&self) -> Option<usize> {
@@ -82,16 +87,19 @@ impl Stage {
         };
         let found = self.parts.binary_search_by_key(&name, |part| part.tensor.name.to_bytes());
         found.or_else(by_short_name).map(|found| &self.parts[found]).map_err(|_| {
-            let others = match self.parts.first() {
-                Some(first) => format!(
-                    "the first of its {} is {}",
-                    self.parts.len(),
-                    quoted(first.short_name())
-                ),
-                None => "it has none".into(),
-            };
+            let others = fmt::from_fn(|f| match self.parts.first() {
+                Some(first) => {
+                    write!(
+                        f,
+                        "the first of its {} is {}",
+                        self.parts.len(),
+                        quoted(first.short_name())
+                    )
+                }
+                None => f.write_str("it has none"),
+            });
             let cause = format_args!("{} has no part {}; {others}", self.label(), quoted(name));
-            Incident::about(self.path.to_bytes(), Code::InvalidArgument, 0, cause)
+            Incident::about(self.path().to_bytes(), Code::InvalidArgument, 0, cause)
         })
     }
 
@@ -106,90 +114,90 @@ impl Stage {
         Ok(Range { start: pipeline.address_of(part), len: part.tensor.len })
     }
 
-    fn label(&self) -> String {
-        self.index.map_or("the set of resident tensors".into(), |index| format!("stage {index}"))
+    fn label(&self) -> impl Display {
+        fmt::from_fn(|f| match self.index {
+            Some(index) => write!(f, "stage {index}"),
+            None => f.write_str("the set of resident tensors"),
+        })
     }
 
     /// `parts` are in order of name.
-    fn with_parts(self, parts: impl Iterator<Item = (Tensor, usize)>) -> Self {
+    fn with_parts(self, parts: impl Iterator<Item = (Tensor, usize)>) -> Allocated<Self> {
         let part = |(tensor, prefix_len)| Part { tensor, prefix_len, buffer: 0, offset: 0 };
-        let parts: Vec<_> = parts.map(part).collect();
-        let mut by_short_name: Vec<_> = (0..parts.len()).collect();
-        by_short_name.sort_by_key(|&part| parts[part].short_name());
-        Self { size: parts.iter().map(|part| part.tensor.len).sum(), parts, by_short_name, ..self }
+        let parts = parts.map(part).to_list()?;
+        let mut by_short_name = (0..parts.len()).to_list()?;
+        by_short_name.sort_unstable_by_key(|&part| (parts[part].short_name(), part));
+        let size = parts.iter().map(|part| part.tensor.len).sum();
+        Ok(Self { size, parts, by_short_name, ..self })
     }
 }
 
 /// A layer, with nothing borrowed from its model.
 struct Outline {
-    name: CString,
+    name: Name,
     number: usize,
     /// Each tensor's index in the model, and the length of its name's prefix.
-    members: Vec<(usize, usize)>,
+    members: List<(usize, usize)>,
 }
 
 impl Outline {
-    fn of(layer: &Layer<'_>, model: &Model) -> Self {
+    fn of(layer: &Layer<'_>, model: &Model) -> Allocated<Self> {
         let prefix_len =
             |index: usize, rest: &[u8]| model.tensors[index].name.count_bytes() - rest.len();
-        Self {
-            name: CString::new(layer[0].1.layer).expect("it is the start of a C string"),
-            number: layer[0].1.number,
-            members: layer
-                .iter()
-                .map(|&(index, spot)| (index, prefix_len(index, spot.rest)))
-                .collect(),
-        }
+        let members = layer.iter().map(|&(index, spot)| (index, prefix_len(index, spot.rest)));
+        let Spot { layer: name, number, .. } = layer[0].1;
+        Ok(Self { name: Name::new(name)?, number, members: members.to_list()? })
     }
 }
 
-fn layers_of<'a>(model: &'a Model, prefixes: &[&'a [u8]]) -> Vec<Layer<'a>> {
+fn layers_of<'a>(model: &'a Model, prefixes: &[&'a [u8]]) -> Allocated<List<Layer<'a>>> {
     let tensors = model.tensors.iter().filter(|_| model.may_have_layers);
     layers::group(tensors.map(|tensor| tensor.name.to_bytes()), prefixes)
 }
 
-/// The stages of a pass, and each model's resident tensors.
-pub fn divide(models: Vec<Model>, prefixes: &[&[u8]]) -> Result<(Vec<Stage>, Vec<Stage>)> {
-    let outlines = outline(&models, prefixes)?;
-    let (mut stages, mut residents) = (Vec::new(), Vec::new());
-    for (number, (model, layers)) in models.into_iter().zip(outlines).enumerate() {
-        let Model { path, tensors, header, .. } = model;
+/// The stages of a pass, and each model's resident tensors. The models keep only their paths.
+pub fn divide(models: &mut [Model], prefixes: &[&[u8]]) -> Result<(List<Stage>, List<Stage>)> {
+    let outlines = outline(models, prefixes)?;
+    let (mut stages, mut residents) = (List::new(), List::with_capacity(models.len())?);
+    for (number, (model, layers)) in models.iter_mut().zip(outlines).enumerate() {
         check_limit("stages in a pipeline", stages.len() + layers.len().max(1), MAX_STAGES)
-            .map_err(|defect| blame(path.to_bytes(), defect))?;
-        let blank = |index| Stage { index, model: number, path: path.clone(), ..Stage::default() };
-        let mut tensors: Vec<_> = tensors.into_iter().map(Some).collect();
+            .map_err(|defect| blame(model.path.to_bytes(), defect))?;
+        stages.reserve(layers.len())?;
+        let blank = |index| Stage { index, model: number, ..Stage::default() };
+        let mut tensors = std::mem::take(&mut model.tensors).into_iter().map(Some).to_list()?;
         let has_layers = !layers.is_empty();
         for Outline { name, number, members } in layers {
-            let parts = members
-                .into_iter()
-                .filter_map(|(index, prefix_len)| Some((tensors[index].take()?, prefix_len)));
-            stages.push(
-                Stage { name, layer: Some(number), ..blank(Some(stages.len())) }.with_parts(parts),
-            );
+            let parts = members.into_iter().map(|(index, prefix_len)| {
+                (tensors[index].take().expect("a tensor is in one layer"), prefix_len)
+            });
+            let stage = Stage { name, layer: Some(number), ..blank(Some(stages.len())) };
+            stages.push(stage.with_parts(parts)?)?;
         }
         let mut others = tensors.into_iter().flatten().map(|tensor| (tensor, 0));
         if !has_layers {
-            stages.push(Stage { header, ..blank(Some(stages.len())) }.with_parts(others.by_ref()));
+            let stage = Stage { header: model.header.take(), ..blank(Some(stages.len())) };
+            stages.push(stage.with_parts(others.by_ref())?)?;
         }
-        residents.push(blank(None).with_parts(others));
+        residents.push(blank(None).with_parts(others)?)?;
     }
     Ok((stages, residents))
 }
 
-fn outline(models: &[Model], prefixes: &[&[u8]]) -> Result<Vec<Vec<Outline>>> {
-    let mut unmatched = prefixes.to_vec();
+fn outline(models: &[Model], prefixes: &[&[u8]]) -> Result<List<List<Outline>>> {
+    let mut unmatched = List::concat(&[prefixes])?;
     let outline_model = |model| {
-        let layers = layers_of(model, prefixes);
+        let layers = layers_of(model, prefixes)?;
         layers.iter().for_each(|layer| unmatched.retain(|&prefix| prefix != layer[0].1.stack));
-        layers.iter().map(|layer| Outline::of(layer, model)).collect()
+        layers.iter().map(|layer| Outline::of(layer, model)).try_to_list()
     };
-    let outlines = models.iter().map(outline_model).collect();
+    let outlines = models.iter().map(outline_model).try_to_list()?;
     let Some(prefix) = unmatched.first() else { return Ok(outlines) };
     let model = models.iter().find(|model| model.may_have_layers).unwrap_or(&models[0]);
-    let way_out = match layers_of(model, &[]).first() {
-        Some(layer) => format!("its first layer has {}", quoted(layer[0].1.stack)),
-        None => "leave it NULL to have the model as one stage".into(),
-    };
+    let layers = layers_of(model, &[])?;
+    let way_out = fmt::from_fn(|f| match layers.first() {
+        Some(layer) => write!(f, "its first layer has {}", quoted(layer[0].1.stack)),
+        None => f.write_str("leave it NULL to have the model as one stage"),
+    });
     let cause =
         format_args!("no tensor has a number after the layer_prefix {}; {way_out}", quoted(prefix));
     Err(Incident::about(model.path.to_bytes(), Code::InvalidArgument, 0, cause))

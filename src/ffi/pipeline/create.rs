@@ -8,6 +8,7 @@ use super::{handle_of, pipeline_stage_t, pipeline_t, setup};
 use pool_base::Address;
 use pool_base::sys::process;
 use pool_error::{Error, Result, check_alignment};
+use pool_model::heap::{Boxed, ToList};
 use pool_model::{Options, Pipeline, Placement, Progress, Stage, split_list};
 use pool_provider::registry::Share;
 use std::ffi::{CStr, c_char, c_void};
@@ -102,7 +103,7 @@ pub unsafe extern "C" fn pipeline_create(
         // SAFETY: the header's conventions.
         unsafe {
             let list = cast::required_text(paths, "paths")?;
-            create(&split_list(list).collect::<Vec<_>>(), options, out)
+            create(&split_list(list).to_list()?, options, out)
         }
     })
 }
@@ -120,7 +121,7 @@ pub unsafe extern "C" fn pipeline_create_from_array(
         unsafe {
             let text = |&path| cast::required_text(path, "an entry of paths");
             let paths = cast::array(paths, count, "paths")?.iter().map(text);
-            create(&paths.collect::<Result<Vec<_>>>()?, options, out)
+            create(&paths.try_to_list()?, options, out)
         }
     })
 }
@@ -159,7 +160,7 @@ unsafe fn read_options<'a>(options: *const pipeline_options_t) -> Result<Options
     let placement = |placement: &pipeline_placement_t| {
         // SAFETY: the caller's promise.
         let part = unsafe { cast::required_text(placement.part, "a placement's part") }?;
-        Ok::<_, Error>(Placement { part: part.into(), provider: share(placement.provider)? })
+        Ok::<_, Error>(Placement { part, provider: share(placement.provider)? })
     };
     // SAFETY: the caller's promise.
     let (placements, layer_prefix) = unsafe {
@@ -172,24 +173,26 @@ unsafe fn read_options<'a>(options: *const pipeline_options_t) -> Result<Options
         provider: share(options.provider)?,
         resident_provider: share(options.resident_provider)?,
         output_provider: share(options.output_provider)?,
-        placements: placements.iter().map(placement).collect::<Result<_>>()?,
+        placements: placements.iter().map(placement).try_to_list()?,
         slots: cast::nonzero(options.slots),
         budget: cast::nonzero(options.budget),
         alignment: cast::nonzero(options.alignment)
             .map(|alignment| check_alignment("alignment", alignment))
             .transpose()?,
-        layer_prefixes: split_list(layer_prefix).collect(),
+        layer_prefixes: split_list(layer_prefix).to_list()?,
         is_direct: options.flags & PIPELINE_FLAG_DIRECT != 0,
         is_lazy: options.flags & PIPELINE_FLAG_LAZY != 0,
         loader_threads: cast::nonzero(options.loader_threads),
-        on_progress: progress(options.on_progress, Address::of(options.user)),
+        on_progress: progress(options.on_progress, Address::of(options.user))?,
     })
 }
 
-fn progress(callback: pipeline_progress_callback_t, user: Address) -> Option<Progress> {
-    let callback = callback?;
-    Some(Box::new(move |stage: &Stage, loaded, total| {
+fn progress(callback: pipeline_progress_callback_t, user: Address) -> Result<Option<Progress>> {
+    let Some(callback) = callback else { return Ok(None) };
+    let report = move |stage: &Stage, loaded, total| {
         // SAFETY: the host's callback, with the arguments that the header promises.
         process::call_host(|| unsafe { callback(user.pointer(), handle_of(stage), loaded, total) })
-    }))
+    };
+    let report: Progress = Boxed::new(report)?.unsize(|it| it);
+    Ok(Some(report))
 }

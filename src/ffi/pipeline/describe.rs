@@ -236,7 +236,7 @@ pub unsafe extern "C" fn pipeline_stage_get_info(
             struct_size: size_of::<pipeline_stage_info_t>(),
             index: stage.index.unwrap_or(NONE),
             model: stage.model,
-            path: stage.path.as_ptr(),
+            path: stage.path().as_ptr(),
             name: stage.name.as_ptr(),
             layer: stage.layer.unwrap_or(NONE),
             slot: stage.slot().unwrap_or(NONE),

@@ -90,7 +90,7 @@ fn model(stages: usize, slots: usize, loaders: usize, caller: fn(&Arc<World>)) {
     builder.preemption_bound.get_or_insert(if loaders == 1 { 3 } else { 2 });
     builder.check(move || {
         let world = Arc::new(World {
-            board: Board::new((0..stages).map(|stage| (stage % slots, PIECES))),
+            board: Board::new((0..stages).map(|stage| (stage % slots, PIECES))).unwrap(),
             slots: (0..slots).map(|_| Default::default()).collect(),
             fails_once: usize::MAX.into(),
             is_open: false.into(),

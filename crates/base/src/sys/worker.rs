@@ -3,8 +3,9 @@
 //! `std::thread` would add to the TLS segment, and would let the host's signals be delivered to it.
 
 use super::process::{Uncancellable, with_signals_blocked};
-use super::seam::{self, Result};
+use super::seam::{self, Result, SystemError};
 use nix::errno::Errno;
+use std::alloc::{Layout, alloc};
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -22,7 +23,15 @@ impl Worker {
             drop(catch_unwind(AssertUnwindSafe(work)));
             std::ptr::null_mut()
         }
-        let (job, mut thread) = (Box::into_raw(Box::new((name, work))), 0);
+        // `Box::new` would abort if there were no memory.
+        // SAFETY: the layout is not empty, since it has the name.
+        let job = unsafe { alloc(Layout::new::<(&CStr, F)>()) }.cast::<(&CStr, F)>();
+        if job.is_null() {
+            return Err(SystemError { call: c"malloc", errno: Errno::ENOMEM });
+        }
+        // SAFETY: room for it, as a box would have.
+        unsafe { job.write((name, work)) };
+        let mut thread = 0;
         let create = || {
             // SAFETY: a valid output, and `start` takes what it is given.
             match unsafe {

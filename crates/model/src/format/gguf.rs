@@ -1,9 +1,11 @@
 //! GGUF: typed metadata, a list of tensors, then their bytes.
 
 use super::{
-    Defect, Dtype, MAX_HEADER, MAX_NAME, MAX_NESTING, MAX_RANK, MAX_TENSORS, Parsed, Tensor,
+    Defect, Dtype, MAX_HEADER, MAX_NAME, MAX_NESTING, MAX_RANK, MAX_TENSORS, Parsed, Shape, Tensor,
     check_limit, locate, not_a, quoted, read_bytes,
 };
+use crate::heap::List;
+use std::fmt::Arguments;
 use std::io::{self, Read};
 
 const DEFAULT_ALIGNMENT: u64 = 32;
@@ -49,7 +51,7 @@ const DTYPES: &[(u64, Dtype)] = &[
 ];
 
 pub struct Gguf {
-    pub tensors: Vec<Tensor>,
+    pub tensors: List<Tensor>,
     pub split: Split,
 }
 
@@ -71,7 +73,7 @@ pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Gguf> {
     let (mut alignment, mut split) = (None, Split::default());
     for _ in 0..key_count {
         let (key, kind) = (header.string("bytes in a key", u16::MAX.into())?, header.number(4)?);
-        let wanted = match key.as_slice() {
+        let wanted = match &*key {
             b"general.alignment" => &mut alignment,
             b"split.no" => &mut split.number,
             b"split.count" => &mut split.files,
@@ -91,8 +93,11 @@ pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Gguf> {
         )));
     }
 
-    let tensors = (0..tensor_count).map(|_| header.tensor(alignment));
-    let mut tensors = tensors.collect::<Parsed<Vec<_>>>()?;
+    // The count is only a claim, so no room is taken for it.
+    let mut tensors = List::new();
+    for _ in 0..tensor_count {
+        tensors.push(header.tensor(alignment)?)?;
+    }
     locate(&mut tensors, header.position.next_multiple_of(alignment as usize), file_len)?;
     Ok(Gguf { tensors, split })
 }
@@ -139,10 +144,10 @@ impl<R: Read> Header<'_, R> {
         Ok(u64::from_le_bytes(bytes))
     }
 
-    fn string(&mut self, unit: &str, limit: usize) -> Parsed<Vec<u8>> {
+    fn string(&mut self, unit: &str, limit: usize) -> Parsed<List<u8>> {
         let len = self.number(8).and_then(|len| self.claim(len))?;
         check_limit(unit, len, limit)?;
-        Ok(read_bytes(self.reader, len)?)
+        read_bytes(self.reader, len)
     }
 
     fn skip(&mut self, len: u64) -> Parsed<()> {
@@ -184,29 +189,34 @@ impl<R: Read> Header<'_, R> {
         }
     }
 
+    /// Not inlined, so that its frame is off the stack while metadata is skipped.
+    #[inline(never)]
     fn tensor(&mut self, alignment: u64) -> Parsed<Tensor> {
         let (name, rank) = (self.string("bytes in a tensor's name", MAX_NAME)?, self.number(4)?);
         check_limit("dimensions in a tensor", rank as usize, MAX_RANK)?;
-        let mut shape = (0..rank).map(|_| self.number(8)).collect::<Parsed<Vec<_>>>()?;
+        let mut shape = Shape::default();
+        (0..rank).try_for_each(|_| shape.push(self.number(8)?))?;
+        let shape = shape.sizes();
         shape.reverse();
         let (kind, offset) = (self.number(4)?, self.number(8)?);
-        let refuse =
-            |flaw: String| Err(Defect::invalid(format_args!("tensor {} {flaw}", quoted(&name))));
+        let refuse = |flaw: Arguments<'_>| {
+            Err(Defect::invalid(format_args!("tensor {} {flaw}", quoted(&name))))
+        };
         let Some((_, dtype)) = DTYPES.iter().find(|(number, _)| *number == kind) else {
-            return refuse(format!("has the unknown type {kind}"));
+            return refuse(format_args!("has the unknown type {kind}"));
         };
         if !shape.last().unwrap_or(&1).is_multiple_of(dtype.block_elements) {
-            return refuse(format!(
+            return refuse(format_args!(
                 "has rows that are not whole blocks of {}",
                 dtype.block_elements
             ));
         }
         if !offset.is_multiple_of(alignment) {
-            return refuse(format!(
+            return refuse(format_args!(
                 "is at offset {offset}, not a multiple of {alignment}, the file's alignment"
             ));
         }
-        Tensor::new(name, dtype, shape, offset)
+        Tensor::new(&name, dtype, shape, offset)
     }
 }
 
@@ -221,6 +231,6 @@ mod tests {
         let file = [b"GGUF\x03\0\0\0", &counts[..], b"k\x08\0\0\0", &value].concat();
         assert!(parse(&mut &file[..], file.len()).is_ok());
         let shrunk = parse(&mut &file[..file.len() - 1], file.len());
-        assert!(matches!(shrunk, Err(Defect::Unreadable(_))));
+        assert!(shrunk.is_err_and(|defect| defect.0.code() == pool_error::Code::Io));
     }
 }

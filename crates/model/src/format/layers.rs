@@ -2,6 +2,8 @@
 //!
 //! `docs/pipelines.md` states the rules.
 
+use crate::heap::{Allocated, List, ToList};
+
 const SEPARATORS: &[u8] = b"./";
 /// A stack with one of these names is one, even with a single layer.
 const STACK_WORDS: [&[u8]; 6] = [b"layer", b"layers", b"block", b"blocks", b"blk", b"h"];
@@ -18,29 +20,37 @@ pub struct Spot<'a> {
 }
 
 /// A layer's tensors, each with its index among the names.
-pub type Layer<'a> = Vec<(usize, Spot<'a>)>;
+pub type Layer<'a> = List<(usize, Spot<'a>)>;
 
 /// The layers in the order that they run. Names that are in none are left out.
-pub fn group<'a>(names: impl Iterator<Item = &'a [u8]>, prefixes: &[&'a [u8]]) -> Vec<Layer<'a>> {
+pub fn group<'a>(
+    names: impl Iterator<Item = &'a [u8]>,
+    prefixes: &[&'a [u8]],
+) -> Allocated<List<Layer<'a>>> {
     let spot_of = |name| match prefixes {
         [] => first_number(name),
         _ => prefixes.iter().find_map(|prefix| after_prefix(name, prefix)),
     };
-    let mut members: Vec<_> =
-        names.enumerate().filter_map(|(index, name)| Some((index, spot_of(name)?))).collect();
+    let members = names.enumerate().filter_map(|(index, name)| Some((index, spot_of(name)?)));
+    let mut members = members.to_list()?;
     members.sort_unstable_by_key(|&(index, spot)| (spot.stack, spot.number, index));
-    let mut stacks: Vec<_> = members.chunk_by(|a, b| a.1.stack == b.1.stack).collect();
-    let name_of = |stack: &[(usize, Spot<'a>)]| stack[0].1.stack;
-    if prefixes.is_empty() {
-        if stacks.iter().any(|stack| is_surely_a_stack(stack)) {
-            stacks.retain(|stack| is_surely_a_stack(stack));
-        }
-        stacks.sort_by_cached_key(|stack| (turn(name_of(stack)), natural_order(name_of(stack))));
-    } else {
-        stacks.sort_by_cached_key(|stack| prefixes.iter().position(|&it| it == name_of(stack)));
+    let rank = |name| match prefixes {
+        [] => turn(name),
+        _ => prefixes.iter().take_while(|&&prefix| prefix != name).count(),
+    };
+    let stacks = members.chunk_by(|a, b| a.1.stack == b.1.stack);
+    let mut stacks = stacks.map(|stack| (rank(stack[0].1.stack), stack)).to_list()?;
+    if prefixes.is_empty() && stacks.iter().any(|(_, stack)| is_surely_a_stack(stack)) {
+        stacks.retain(|(_, stack)| is_surely_a_stack(stack));
     }
-    let layers = stacks.iter().flat_map(|stack| stack.chunk_by(|a, b| a.1.number == b.1.number));
-    layers.map(Layer::from).collect()
+    stacks.sort_unstable_by(|(a_rank, a), (b_rank, b)| {
+        a_rank
+            .cmp(b_rank)
+            .then_with(|| natural_order(a[0].1.stack).cmp(natural_order(b[0].1.stack)))
+    });
+    let layers =
+        stacks.iter().flat_map(|(_, stack)| stack.chunk_by(|a, b| a.1.number == b.1.number));
+    layers.map(|layer| List::concat(&[layer])).try_to_list()
 }
 
 fn is_separator(byte: &u8) -> bool {
@@ -79,25 +89,19 @@ fn is_surely_a_stack(members: &[(usize, Spot<'_>)]) -> bool {
 }
 
 /// Encoders run first and decoders last. The outermost word that says which counts.
-fn turn(stack: &[u8]) -> i8 {
+fn turn(stack: &[u8]) -> usize {
     let of_word = |word: &[u8]| match word {
-        [b'e', b'n', b'c', ..] => Some(-1),
-        [b'd', b'e', b'c', ..] => Some(1),
+        [b'e', b'n', b'c', ..] => Some(0),
+        [b'd', b'e', b'c', ..] => Some(2),
         _ => None,
     };
-    stack.split(is_separator).find_map(of_word).unwrap_or(0)
+    stack.split(is_separator).find_map(of_word).unwrap_or(1)
 }
 
 /// Sorts as the name does, but with a shorter run of digits before a longer one.
-fn natural_order(name: &[u8]) -> Vec<u8> {
-    let mut key = Vec::new();
-    for run in name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
-        if run[0].is_ascii_digit() {
-            key.extend([b'0', run.len().min(255) as u8]);
-        }
-        key.extend(run);
-    }
-    key
+fn natural_order(name: &[u8]) -> impl Iterator<Item = (u8, usize, &[u8])> {
+    let words = name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+    words.map(|word| (if word[0].is_ascii_digit() { b'0' } else { word[0] }, word.len(), word))
 }
 
 #[cfg(test)]
@@ -106,7 +110,7 @@ mod tests {
 
     fn layers(names: &str, prefixes: &[&str]) -> String {
         let prefixes: Vec<_> = prefixes.iter().map(|prefix| prefix.as_bytes()).collect();
-        let layers = group(names.split(' ').map(str::as_bytes), &prefixes);
+        let layers = group(names.split(' ').map(str::as_bytes), &prefixes).unwrap();
         let names: Vec<_> = layers.iter().map(|layer| layer[0].1.layer).collect();
         String::from_utf8(names.join(&b' ')).unwrap()
     }

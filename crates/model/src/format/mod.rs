@@ -3,13 +3,16 @@
 //! The parsers trust nothing, and need only a reader and a length, so `fuzz/` compiles them alone.
 
 pub mod gguf;
+mod json;
 pub mod layers;
 pub mod safetensors;
 pub mod tvn;
 
+use crate::heap::{List, Name, NoMemory};
 use pool_base::{Escaped, Text};
-use std::ffi::{CStr, CString};
-use std::fmt::Display;
+use pool_error::{Code, Error, Incident};
+use std::ffi::CStr;
+use std::fmt::{self, Display};
 use std::io::{self, Read};
 
 /// As the safetensors format has it. A GGUF header with a large tokenizer is about 10 MB.
@@ -22,23 +25,25 @@ const MAX_NESTING: usize = 32;
 
 /// Why a file cannot be used. The text follows the file's name.
 #[derive(Debug)]
-pub enum Defect {
-    Invalid(String),
-    TooLarge(String),
-    Unreadable(io::Error),
-}
+pub struct Defect(pub Error);
 
 pub type Parsed<T> = Result<T, Defect>;
 
 impl From<io::Error> for Defect {
     fn from(error: io::Error) -> Self {
-        Self::Unreadable(error)
+        Self(Incident::plain(Code::Io, error.kind()))
+    }
+}
+
+impl From<NoMemory> for Defect {
+    fn from(shortage: NoMemory) -> Self {
+        Self(shortage.into())
     }
 }
 
 impl Defect {
     pub fn invalid(cause: impl Display) -> Self {
-        Self::Invalid(cause.to_string())
+        Self(Incident::plain(Code::InvalidFormat, cause))
     }
 
     fn cut_off(what: impl Display, end: impl Display, file_len: usize) -> Self {
@@ -51,22 +56,27 @@ impl Defect {
 pub fn check_limit(what: &str, count: usize, limit: usize) -> Parsed<()> {
     match count <= limit {
         true => Ok(()),
-        false => Err(Defect::TooLarge(format!("it passes the limit of {limit} {what}"))),
+        false => {
+            let cause = format_args!("it passes the limit of {limit} {what}");
+            Err(Defect(Incident::plain(Code::LimitExceeded, cause)))
+        }
     }
 }
 
 /// A name from a file, in quotes, and short enough to leave room for the cause.
-pub fn quoted(name: &[u8]) -> String {
-    let whole = Text::<128>::format(format_args!("{:#}", Escaped(name)));
-    format!("{}{}", whole.start(90), if whole.bytes().len() > 90 { "\"" } else { "" })
+pub fn quoted(name: &[u8]) -> impl Display {
+    fmt::from_fn(move |f| {
+        let whole = Text::<128>::format(format_args!("{:#}", Escaped(name)));
+        write!(f, "{}{}", whole.start(90), if whole.bytes().len() > 90 { "\"" } else { "" })
+    })
 }
 
 /// A named run of a file.
 pub struct Tensor {
-    pub name: CString,
+    pub name: Name,
     pub dtype: &'static CStr,
     /// Outermost first.
-    pub shape: Box<[u64]>,
+    pub shape: List<u64>,
     /// Which of the pipeline's files. The parsers leave it 0.
     pub file: usize,
     pub offset: usize,
@@ -74,29 +84,47 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    pub fn bytes(name: &CStr, offset: usize, len: usize) -> Self {
-        Self { name: name.into(), dtype: c"U8", shape: [len as u64].into(), file: 0, offset, len }
+    pub fn bytes(name: &[u8], offset: usize, len: usize) -> Parsed<Self> {
+        Self::new(name, &Dtype::new(c"U8", 1, 1), &[len as u64], offset as u64)
     }
 
     /// `offset` is from the start of the data, and is checked by [`locate`].
-    fn new(name: Vec<u8>, dtype: &Dtype, shape: Vec<u64>, offset: u64) -> Parsed<Self> {
+    fn new(name: &[u8], dtype: &Dtype, shape: &[u64], offset: u64) -> Parsed<Self> {
         check_limit("bytes in a tensor's name", name.len(), MAX_NAME)?;
-        check_limit("dimensions in a tensor", shape.len(), MAX_RANK)?;
-        let len = dtype.bytes_for(&shape).ok_or_else(|| {
-            let (name, dtype) = (quoted(&name), Escaped(dtype.name.to_bytes()));
+        let len = dtype.bytes_for(shape).ok_or_else(|| {
+            let (name, dtype) = (quoted(name), Escaped(dtype.name.to_bytes()));
             Defect::invalid(format_args!(
                 "tensor {name} has a shape that {dtype} cannot have: {shape:?}"
             ))
         })?;
-        let name = CString::new(name).map_err(|error| {
-            Defect::invalid(format_args!("the name {} has a NUL", quoted(&error.into_vec())))
-        })?;
-        let (offset, shape) = (offset as usize, shape.into());
-        Ok(Self { name, dtype: dtype.name, shape, file: 0, offset, len })
+        if name.contains(&0) {
+            return Err(Defect::invalid(format_args!("the name {} has a NUL", quoted(name))));
+        }
+        let (name, shape) = (Name::new(name)?, List::concat(&[shape])?);
+        Ok(Self { name, dtype: dtype.name, shape, file: 0, offset: offset as usize, len })
     }
 
-    pub fn label(&self) -> String {
-        format!("tensor {}", quoted(self.name.to_bytes()))
+    pub fn label(&self) -> impl Display {
+        fmt::from_fn(|f| write!(f, "tensor {}", quoted(self.name.to_bytes())))
+    }
+}
+
+/// A tensor's dimensions while they are read.
+#[derive(Default)]
+struct Shape {
+    sizes: [u64; MAX_RANK],
+    rank: usize,
+}
+
+impl Shape {
+    fn push(&mut self, size: u64) -> Parsed<()> {
+        check_limit("dimensions in a tensor", self.rank + 1, MAX_RANK)?;
+        (self.sizes[self.rank], self.rank) = (size, self.rank + 1);
+        Ok(())
+    }
+
+    fn sizes(&mut self) -> &mut [u64] {
+        &mut self.sizes[..self.rank]
     }
 }
 
@@ -123,7 +151,7 @@ impl Dtype {
 /// Makes the offsets the file's own, and checks that the tensors lie in it and apart. Returns where
 /// the last one ends.
 fn locate(tensors: &mut [Tensor], data_start: usize, file_len: usize) -> Parsed<usize> {
-    tensors.sort_by_key(|tensor| (tensor.offset, tensor.len));
+    tensors.sort_unstable_by_key(|tensor| (tensor.offset, tensor.len));
     let (mut last, mut last_end) = (None::<&Tensor>, data_start);
     for tensor in tensors {
         let end = data_start as u128 + tensor.offset as u128 + tensor.len as u128;
@@ -144,11 +172,10 @@ fn locate(tensors: &mut [Tensor], data_start: usize, file_len: usize) -> Parsed<
 }
 
 /// The next `len` bytes, which the caller has checked against the file's length and a limit.
-pub fn read_bytes(reader: &mut impl Read, len: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(len)?;
-    bytes.resize(len, 0);
-    reader.read_exact(&mut bytes).map(|()| bytes)
+fn read_bytes(reader: &mut impl Read, len: usize) -> Parsed<List<u8>> {
+    let mut bytes = List::filled(0, len)?;
+    reader.read_exact(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Refuses what a clone without Git LFS leaves in a model's place, given the file's first bytes.
@@ -161,11 +188,11 @@ pub fn check_not_lfs_pointer(start: &[u8], file_len: usize) -> Parsed<()> {
 
 /// For a file whose first bytes are not those of `format`.
 fn not_a(format: &str, start: &[u8]) -> Defect {
-    let looks = match start {
-        [b'<', ..] => "a web page, perhaps from a download that failed".into(),
-        [b'P', b'K', ..] => "a zip archive, such as a PyTorch checkpoint".into(),
-        [b'G', b'G', b'U', b'F', ..] => "a GGUF file, whose name should end in .gguf".into(),
-        _ => format!("something else, or damaged: it starts with {}", quoted(start)),
-    };
+    let looks = fmt::from_fn(|f| match start {
+        [b'<', ..] => f.write_str("a web page, perhaps from a download that failed"),
+        [b'P', b'K', ..] => f.write_str("a zip archive, such as a PyTorch checkpoint"),
+        [b'G', b'G', b'U', b'F', ..] => f.write_str("a GGUF file, whose name should end in .gguf"),
+        _ => write!(f, "something else, or damaged: it starts with {}", quoted(start)),
+    });
     Defect::invalid(format_args!("it is not a {format} file, but {looks}"))
 }

@@ -1,13 +1,13 @@
 //! safetensors: a length, a JSON map of tensors, then their bytes. And the index of a sharded model.
 
+use super::json::Json;
 use super::{
-    Defect, Dtype, MAX_HEADER, MAX_NESTING, MAX_RANK, MAX_TENSORS, Parsed, Tensor, check_limit,
-    locate, not_a, quoted, read_bytes,
+    Defect, Dtype, MAX_HEADER, MAX_TENSORS, Parsed, Shape, Tensor, check_limit, locate, not_a,
+    quoted, read_bytes,
 };
-use pool_base::Text;
-use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use std::fmt;
+use crate::heap::List;
+use std::cmp::Reverse;
+use std::fmt::Arguments;
 use std::io::Read;
 
 const LENGTH_FIELD: usize = 8;
@@ -37,17 +37,9 @@ const DTYPES: &[Dtype] = &[
     Dtype::new(c"C64", 1, 8),
 ];
 
-#[derive(Deserialize)]
-#[serde(expecting = "a tensor's dtype, shape and data_offsets")]
-struct Entry {
-    dtype: String,
-    shape: Numbers,
-    data_offsets: Numbers,
-}
-
-pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Vec<Tensor>> {
+pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<List<Tensor>> {
     let start = read_bytes(reader, file_len.min(LENGTH_FIELD))?;
-    let Ok(header_len) = start.as_slice().try_into().map(u64::from_le_bytes) else {
+    let Ok(header_len) = start[..].try_into().map(u64::from_le_bytes) else {
         return Err(Defect::cut_off("the header's length", LENGTH_FIELD, file_len));
     };
     // No length is that large, and any text is.
@@ -61,9 +53,7 @@ pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Vec<Tensor>> {
     if data_start > file_len {
         return Err(Defect::cut_off("the header", data_start, file_len));
     }
-    let entries: Entries<Entry> = from_json("its header", &read_bytes(reader, header_len)?)?;
-    let mut tensors =
-        entries.within_limit()?.into_iter().map(tensor).collect::<Parsed<Vec<_>>>()?;
+    let mut tensors = parse_header(&mut read_bytes(reader, header_len)?)?;
     match file_len - locate(&mut tensors, data_start, file_len)? {
         0 => Ok(tensors),
         extra if tensors.is_empty() => Err(Defect::invalid(format_args!(
@@ -75,149 +65,176 @@ pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Vec<Tensor>> {
     }
 }
 
-fn tensor((name, entry): (String, Entry)) -> Parsed<Tensor> {
-    let Entry { dtype, shape: Numbers(shape), data_offsets } = entry;
-    let [start, end] = data_offsets.0[..] else {
-        let name = quoted(name.as_bytes());
-        return Err(Defect::invalid(format_args!("tensor {name} does not have two data_offsets")));
-    };
-    let Some(dtype) = DTYPES.iter().find(|known| known.name.to_bytes() == dtype.as_bytes()) else {
-        let (name, dtype) = (quoted(name.as_bytes()), quoted(dtype.as_bytes()));
-        return Err(Defect::invalid(format_args!("tensor {name} has the unknown dtype {dtype}")));
-    };
-    let tensor = Tensor::new(name.into(), dtype, shape, start)?;
-    if end.checked_sub(start) != Some(tensor.len as u64) {
-        let (label, len) = (tensor.label(), tensor.len);
-        return Err(Defect::invalid(format_args!(
-            "{label} has data_offsets [{start}, {end}], but its shape takes {len} bytes"
-        )));
-    }
-    Ok(tensor)
+/// Not inlined, so that its frame is off the stack while the tensors are sorted.
+#[inline(never)]
+fn parse_header(text: &mut [u8]) -> Parsed<List<Tensor>> {
+    let mut json = Json::new("its header", text)?;
+    let tensors = by_tensor(&mut json, |json, name| Entry::read(json)?.tensor(name))?;
+    json.end().map(|()| tensors)
 }
 
-/// Each tensor's name, and that of the file that has it.
-pub fn parse_index(reader: &mut impl Read, file_len: usize) -> Parsed<Vec<(String, String)>> {
-    #[derive(Deserialize)]
-    #[serde(expecting = "an object with a weight_map")]
-    struct Index {
-        weight_map: Entries<String>,
+/// Reads an object whose keys are tensors' names. A name that comes twice is kept twice.
+fn by_tensor<'a, T>(
+    json: &mut Json<'a>,
+    read: impl Fn(&mut Json<'a>, &'a [u8]) -> Parsed<T>,
+) -> Parsed<List<T>> {
+    let mut entries = List::new();
+    json.object("an object with an entry for each tensor")?;
+    while let Some(name) = json.next_key()? {
+        if name == b"__metadata__" {
+            json.skip()?;
+        } else {
+            check_limit("tensors", entries.len() + 1, MAX_TENSORS)?;
+            entries.push(read(json, name)?)?;
+        }
     }
+    Ok(entries)
+}
+
+/// Reads a value that has each of `fields` once, and gives `read` the index of each. It may be a
+/// list of them in order, since the format's own reader takes that too.
+fn read_fields<'a, const N: usize>(
+    json: &mut Json<'a>,
+    what: &str,
+    fields: [&str; N],
+    mut read: impl FnMut(&mut Json<'a>, usize) -> Parsed<()>,
+) -> Parsed<()> {
+    let mut is_read = [false; N];
+    if json.is_at_list() {
+        json.list(what)?;
+        while json.has_next()? {
+            let field = is_read.iter().position(|is_read| !is_read);
+            let field = field.ok_or_else(|| json.expected(format_args!("only {what}")))?;
+            is_read[field] = true;
+            read(json, field)?;
+        }
+    } else {
+        json.object(what)?;
+        while let Some(key) = json.next_key()? {
+            match fields.iter().position(|field| field.as_bytes() == key) {
+                Some(field) if std::mem::replace(&mut is_read[field], true) => {
+                    return Err(json.expected(format_args!("no second {}", fields[field])));
+                }
+                Some(field) => read(json, field)?,
+                None => json.skip()?,
+            }
+        }
+    }
+    match is_read.iter().position(|is_read| !is_read) {
+        Some(field) => Err(json.expected(format_args!("a {} in what ends", fields[field]))),
+        None => Ok(()),
+    }
+}
+
+fn read_numbers(json: &mut Json<'_>, mut take: impl FnMut(u64) -> Parsed<()>) -> Parsed<()> {
+    json.list("a list of numbers")?;
+    while json.has_next()? {
+        take(json.unsigned()?)?;
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Entry<'a> {
+    dtype: &'a [u8],
+    shape: Shape,
+    /// The last two, of `offset_count`.
+    offsets: [u64; 2],
+    offset_count: usize,
+}
+
+impl<'a> Entry<'a> {
+    fn read(json: &mut Json<'a>) -> Parsed<Self> {
+        let (mut entry, fields) = (Self::default(), ["dtype", "shape", "data_offsets"]);
+        let read = |json: &mut Json<'a>, field| match field {
+            0 => json.string().map(|dtype| entry.dtype = dtype),
+            1 => read_numbers(json, |size| entry.shape.push(size)),
+            _ => read_numbers(json, |offset| {
+                entry.offsets = [entry.offsets[1], offset];
+                entry.offset_count += 1;
+                Ok(())
+            }),
+        };
+        read_fields(json, "a tensor's dtype, shape and data_offsets", fields, read).map(|()| entry)
+    }
+
+    fn tensor(&mut self, name: &[u8]) -> Parsed<Tensor> {
+        let refuse = |flaw: Arguments<'_>| {
+            Err(Defect::invalid(format_args!("tensor {} {flaw}", quoted(name))))
+        };
+        if self.offset_count != 2 {
+            return refuse(format_args!("does not have two data_offsets"));
+        }
+        let Some(dtype) = DTYPES.iter().find(|known| known.name.to_bytes() == self.dtype) else {
+            return refuse(format_args!("has the unknown dtype {}", quoted(self.dtype)));
+        };
+        let [start, end] = self.offsets;
+        let tensor = Tensor::new(name, dtype, self.shape.sizes(), start)?;
+        match tensor.len {
+            len if end.checked_sub(start) == Some(len as u64) => Ok(tensor),
+            len => refuse(format_args!(
+                "has data_offsets [{start}, {end}], but its shape takes {len} bytes"
+            )),
+        }
+    }
+}
+
+/// A tensor's name, and that of the file that has it.
+pub type Home<'a> = (&'a [u8], &'a [u8]);
+
+/// The text for [`parse_index`].
+pub fn read_index(reader: &mut impl Read, file_len: usize) -> Parsed<List<u8>> {
     check_limit("bytes in an index", file_len, MAX_HEADER)?;
-    let text = read_bytes(reader, file_len)?;
-    let index: Index = from_json("it", text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))?;
-    index.weight_map.within_limit()
+    read_bytes(reader, file_len)
 }
 
-fn from_json<T: DeserializeOwned>(subject: &str, json: &[u8]) -> Parsed<T> {
-    let json = str::from_utf8(json)
-        .map_err(|error| Defect::invalid(format_args!("{subject} is not UTF-8 text: {error}")))?;
-    check_limit("levels of nesting", nesting(json), MAX_NESTING)?;
-    serde_json::from_str(json).map_err(|error| {
-        // It quotes a misplaced string whole, however long.
-        let error = Text::<256>::format(error);
-        Defect::invalid(format_args!("{subject} is not the JSON that safetensors has: {error}"))
-    })
-}
-
-/// serde_json has no limit on what it only skips.
-fn nesting(json: &str) -> usize {
-    let (mut bytes, mut in_string, mut depth, mut deepest) = (json.bytes(), false, 0usize, 0);
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => _ = bytes.next(),
-            (b'[' | b'{', false) => depth += 1,
-            (b']' | b'}', false) => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(depth);
+/// In order of name. Where a name comes twice, the last counts.
+pub fn parse_index(text: &mut [u8]) -> Parsed<List<Home<'_>>> {
+    const MARK: &[u8] = "\u{feff}".as_bytes();
+    if text.starts_with(MARK) {
+        text[..MARK.len()].fill(b' ');
     }
-    deepest
-}
-
-/// A map by tensor's name. It keeps a name that comes twice, and at most one entry past the limit.
-struct Entries<T>(Vec<(String, T)>);
-
-impl<T> Entries<T> {
-    fn within_limit(self) -> Parsed<Vec<(String, T)>> {
-        check_limit("tensors", self.0.len(), MAX_TENSORS).map(|()| self.0)
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vec::new()))
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object with an entry for each tensor")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(name) = map.next_key::<String>()? {
-            if name == "__metadata__" || self.0.len() > MAX_TENSORS {
-                map.next_value::<IgnoredAny>()?;
-            } else {
-                self.0.push((name, map.next_value()?));
-            }
-        }
-        Ok(self)
-    }
-}
-
-/// At most one past the limit on dimensions, since a number can take four times its text's room.
-struct Numbers(Vec<u64>);
-
-impl<'de> Deserialize<'de> for Numbers {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Numbers {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list of numbers")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
-        while let Some(number) = list.next_element()? {
-            if self.0.len() <= MAX_RANK {
-                self.0.push(number);
-            }
-        }
-        Ok(self)
-    }
+    let (mut json, mut homes) = (Json::new("it", text)?, List::new());
+    read_fields(&mut json, "an object with a weight_map", ["weight_map"], |json, _| {
+        by_tensor(json, |json, name| Ok((name, json.string()?))).map(|found| homes = found)
+    })?;
+    json.end()?;
+    // Names lie in the text, so their addresses are in its order.
+    homes.sort_unstable_by_key(|&(name, _)| (name, Reverse(name.as_ptr())));
+    homes.dedup_by_key(|&mut (name, _)| name);
+    Ok(homes)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn refusal(header: &str, data_len: usize) -> String {
+    fn parsed(header: &str, data_len: usize) -> Result<usize, String> {
         let file = [&header.len().to_le_bytes(), header.as_bytes()].concat();
-        match parse(&mut file.as_slice(), file.len() + data_len) {
-            Err(Defect::Invalid(cause)) => cause,
-            _ => panic!("{header} is not refused as invalid"),
-        }
-    }
-
-    #[test]
-    fn a_long_list_or_string_is_not_kept() {
-        let Numbers(kept) = serde_json::from_str(&format!("{:?}", [1; 1000])).unwrap();
-        assert_eq!(kept.len(), MAX_RANK + 1);
-        assert!(refusal(&format!(r#"{{"a":"{}"}}"#, "x".repeat(1000)), 0).len() < 400);
+        let tensors = parse(&mut file.as_slice(), file.len() + data_len);
+        tensors.map(|tensors| tensors.len()).map_err(|defect| defect.0.to_string())
     }
 
     #[test]
     fn a_refusal_names_the_cause() {
+        let refusal = |header| parsed(header, 2).unwrap_err();
         let three_offsets = r#"{"a":{"dtype":"U8","shape":[2],"data_offsets":[0,1,2]}}"#;
-        assert_eq!(refusal(three_offsets, 2), r#"tensor "a" does not have two data_offsets"#);
-        assert_eq!(refusal("{}", 2), "its header has no tensors, but 2 bytes follow it");
+        assert_eq!(refusal(three_offsets), r#"tensor "a" does not have two data_offsets"#);
+        assert_eq!(refusal("{}"), "its header has no tensors, but 2 bytes follow it");
+        assert!(refusal(r#"{"a":{"shape":[2],"shape":[1]}}"#).contains("no second shape"));
+    }
+
+    #[test]
+    fn an_entry_may_be_a_list_of_its_three_fields() {
+        assert_eq!(parsed(r#"{"a":["U8",[2],[0,2]]}"#, 2), Ok(1));
+        assert!(parsed(r#"{"a":["U8",[2]]}"#, 2).unwrap_err().contains("a data_offsets"));
+        assert!(parsed(r#"{"a":["U8",[2],[0,2],0]}"#, 2).unwrap_err().contains("only"));
+    }
+
+    #[test]
+    fn an_index_is_sorted_and_a_names_last_home_counts() {
+        let mut text = Vec::from("\u{feff}{\"weight_map\":{\"b\":\"1\",\"a\":\"2\",\"b\":\"0\"}}");
+        let expected: [Home<'_>; 2] = [(b"a", b"2"), (b"b", b"0")];
+        assert_eq!(*parse_index(&mut text).unwrap(), expected);
     }
 }

@@ -3,6 +3,7 @@
 //! The magic number and the tensor tables are not public, so only the sizes can be checked.
 
 use super::{Defect, MAX_HEADER, Parsed, Tensor, check_limit, read_bytes};
+use crate::heap::List;
 use std::io::Read;
 
 const HEADER: usize = 4096;
@@ -12,7 +13,7 @@ const EXTENSION_SIZE_AT: usize = 188;
 const PROGRAM_SIZE_AT: usize = 224;
 
 pub struct Tvn {
-    pub header: Vec<u8>,
+    pub header: List<u8>,
     pub parts: [Tensor; 2],
 }
 
@@ -21,9 +22,9 @@ pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Tvn> {
         true => Ok(end as usize),
         false => Err(Defect::cut_off(what, end, file_len)),
     };
-    let mut header = read_bytes(reader, fits("the header", HEADER as u128)?)?;
+    let start = read_bytes(reader, fits("the header", HEADER as u128)?)?;
     let field = |at: usize, len: usize| {
-        header[at..][..len].iter().rfold(0, |number, &byte| number << 8 | u128::from(byte))
+        start[at..][..len].iter().rfold(0, |number, &byte| number << 8 | u128::from(byte))
     };
     let extension = match field(EXTENSION_SIZE_AT, 4) {
         0 => field(EXTENSION_PAGES_AT, 1) * HEADER as u128,
@@ -32,10 +33,10 @@ pub fn parse(reader: &mut impl Read, file_len: usize) -> Parsed<Tvn> {
     let program = fits("the extended header", HEADER as u128 + extension)?;
     let weights = fits("the program", program as u128 + field(PROGRAM_SIZE_AT, 8))?;
     check_limit("bytes in a header", program, MAX_HEADER)?;
-    header.append(&mut read_bytes(reader, program - HEADER)?);
+    let header = read_bytes(&mut (&*start).chain(reader), program)?;
     let parts = [
-        Tensor::bytes(c"program", program, weights - program),
-        Tensor::bytes(c"weights", weights, file_len - weights),
+        Tensor::bytes(b"program", program, weights - program)?,
+        Tensor::bytes(b"weights", weights, file_len - weights)?,
     ];
     Ok(Tvn { header, parts })
 }
