@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include "support/fixtures.h"
+#include "support/heap.h"
 
 // Makes this thread's nth panic point panic, and returns what was left of the previous countdown.
 static size_t (*arm_panic)(size_t nth);
@@ -242,6 +243,19 @@ TEST(has_its_own_message_and_stack_and_reaches_the_handler) {
     CHECK_CONTAINS(exception_get_what_with_backtrace(), "panic_point");
     CHECK_CONTAINS(exception_get_what_with_backtrace(), __func__);
   }
+}
+
+TEST(needs_no_malloc_however_often_it_happens) {
+  require_hook();
+  take_stderr();
+  heap_refuse(heap_calls() + 1, SIZE_MAX);
+  for (int i = 0; i < 100; i++) {
+    arm_panic(1);
+    CHECK_FAILS(pool_trim(NULL, 0), POOL_ERROR_PANIC);
+    CHECK_CONTAINS(exception_get_what(), "test panic");
+  }
+  heap_refuse(0, 0);
+  CHECK_TEXT(take_stderr(), "");
 }
 
 TEST(while_reporting_another_failure) {
