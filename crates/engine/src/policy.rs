@@ -41,11 +41,12 @@ pub const BYPASSES: u8 = 128;
 pub const NESTED_BYPASSES: u8 = 2;
 /// The same in a larger buffer or file, so that a header or two do not take a slab's worth of it.
 pub const BUFFER_BYPASSES: u8 = 8;
-/// A pool's first threads get slabs at once. A later one's first requests of a class, to about this
-/// many bytes, go to the common cache. Those take a lock, but a slab costs a page at least.
+/// A pool's first threads get slabs at once. A later one's first requests of each class go to the
+/// common cache: the most until it has had this many bytes, and then the least. Those take a lock,
+/// but a slab costs a page at least.
 pub const UNSHARED_CACHES: usize = 8;
-pub const SHARED_BYTES: usize = 64 * KIB;
-pub const SHARED_REQUESTS: RangeInclusive<usize> = 2..=128;
+pub const SHARED_BYTES: usize = 128 * KIB;
+pub const SHARED_REQUESTS: RangeInclusive<u8> = 2..=128;
 
 // Sweeping a ring, or growing it.
 
@@ -115,7 +116,9 @@ pub const DENSE_RING: usize = 4;
 pub const HUGE_CREDIT: RangeInclusive<usize> = 8 * MIB..=16 * MIB;
 /// Or this many times the block that it was in, so that the next can have grown.
 pub const BLOCKS_PER_PROBE: usize = 3;
-/// A block with this many fresh sections keeps one of them as a probe.
+/// Pages that are read, to tell whether memory in huge pages is used. Each takes a few microseconds.
+pub const DENSITY_SAMPLES: usize = 16;
+/// A block with this many fresh sections is long.
 pub const SECTIONS_OF_LONG_BLOCK: u32 = 4;
 /// The search for dense sections looks at this many, or collapses a huge page, this often. That is
 /// about a twentieth of one thread's time, and a third of a millisecond in one call.
@@ -163,6 +166,8 @@ pub const GROWTH_PER_LETTING_GO: usize = MIB;
 /// sizes shift. With less, a steady program faults for longer before it has what it needs.
 pub const USAGE_PER_OFFSET: usize = 16;
 pub const LEAST_GROWTH_PER_OFFSET: usize = 4 * MIB;
+/// It is offset in full while at least one byte in this many that come into use is fresh.
+pub const TAKEN_PER_FRESH: usize = 3;
 /// Memory goes back when it has been spare for a whole period, which takes up to three. A shorter
 /// one would purge between the phases of a program that takes the memory again at once.
 pub const DECAY_PERIOD_MS: u64 = 800;

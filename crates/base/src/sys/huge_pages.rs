@@ -3,7 +3,7 @@
 use super::file::{Descriptor, Namespace};
 use super::memory;
 use super::seam::{self, Result};
-use crate::{MIB, Range};
+use crate::{Address, KIB, MIB, Range};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -41,6 +41,29 @@ pub fn collapse(range: Range) -> Result {
             unsafe { libc::madvise(range.start.pointer(), range.len, libc::MADV_COLLAPSE) };
         Errno::result(result).map(drop)
     })
+}
+
+/// Whether, of `samples` small pages spread over `range`, no more than `slack` are all zeros.
+///
+/// The kernel does the reading, since the program may have protected the pages or be writing to them.
+pub fn has_data_throughout(range: Range, samples: usize, slack: usize) -> bool {
+    const PAGE: usize = 4 * KIB;
+    let (process, mut piece) = (nix::unistd::getpid().as_raw(), [0u64; 64]);
+    let len = size_of_val(&piece);
+    let mut is_data = |start: usize| {
+        let local = libc::iovec { iov_base: piece.as_mut_ptr().cast(), iov_len: len };
+        let remote = libc::iovec { iov_base: Address(start).pointer(), iov_len: len };
+        // SAFETY: it writes only to the piece.
+        let real =
+            || Errno::result(unsafe { libc::process_vm_readv(process, &local, 1, &remote, 1, 0) });
+        seam::command(c"process_vm_readv", &[start, len], || real().map(drop)).is_ok()
+            && std::mem::replace(&mut piece, [0; _]) != [0; 64]
+    };
+    let stride = range.len / PAGE / samples;
+    // Uneven steps, so that no stride of the program's meets them all.
+    let pages =
+        (0..samples).map(|index| range.start.0 + (index * stride + index * 7 % stride) * PAGE);
+    pages.filter(|&page| !(page..page + PAGE).step_by(len).any(&mut is_data)).nth(slack).is_none()
 }
 
 /// The process's page table, as `proc_pid_pagemap(5)` shows it.

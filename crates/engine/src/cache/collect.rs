@@ -63,11 +63,12 @@ impl Caches {
         self.iter().map(collect).sum()
     }
 
-    /// Purges the free pages of sparse slabs, until about `excess` bytes have gone.
+    /// Purges the free pages of sparse slabs, until about `excess` bytes have gone. Unless it is
+    /// thorough, it leaves slabs that have few.
     #[cold]
-    pub fn thin(&self, mut excess: usize, extents: &Extents) -> Result<()> {
+    pub fn thin(&self, mut excess: usize, is_thorough: bool, extents: &Extents) -> Result<()> {
         let mut caches = self.iter().filter(|_| extents.provider.traits.purges);
-        caches.try_for_each(|cache| cache.thin(&mut excess, extents))
+        caches.try_for_each(|cache| cache.thin(&mut excess, is_thorough, extents))
     }
 }
 
@@ -99,7 +100,7 @@ impl Cache {
         }
     }
 
-    fn thin(&self, excess: &mut usize, extents: &Extents) -> Result<()> {
+    fn thin(&self, excess: &mut usize, is_thorough: bool, extents: &Extents) -> Result<()> {
         // Counted first, since other threads may shelve them as fast as this one thins them.
         let count = |ring: &Ring| ring.shelf(Shelf::Sparse).len();
         let sparse: usize = self.rings.lock().iter().flatten().map(|ring| count(ring)).sum();
@@ -116,8 +117,10 @@ impl Cache {
             // SAFETY: the slab is away from that ring until the last line. If a purge fails, nobody
             // knows what state its pages are in, and it stays away.
             unsafe {
-                let mut from = ring_of(&mut rings, class).away(at).start();
-                let pages = extents.pages_at(from);
+                let slab = ring_of(&mut rings, class).away(at);
+                let mut from = slab.start();
+                let pages =
+                    extents.pages_at(from).filter(|&it| is_thorough || slab.is_worth_thinning(it));
                 while let Some(run) = pages
                     .and_then(|it| ring_of(&mut rings, class).away(at).take_run_to_purge(it, from))
                 {

@@ -29,6 +29,8 @@ pub struct Cache {
     /// bit for each class that has been refilled since.
     grown: Cell<usize>,
     refilled: Cell<u64>,
+    /// What the common cache has served, since a bin was last recalled.
+    shared_bytes: Cell<usize>,
     /// `None` for the pool's common cache, whose bins are never used.
     pub thread: Option<&'static Thread>,
     /// How many caches are older.
@@ -144,6 +146,7 @@ impl<'a> Own<'a> {
         self.0.refilled.set(self.0.refilled.get() | 1 << class.index());
         if bin.is_recalled() {
             bin.leave_slab();
+            self.0.shared_bytes.set(0);
         }
         while bin.is_empty() && !bin.sweep() {
             let mut rings = self.0.rings.lock();
@@ -169,11 +172,14 @@ impl<'a> Own<'a> {
 
     /// Whether this request should go to the common cache, although the class has no slab.
     pub fn take_share(self, class: Class) -> bool {
-        let (shared, most) = (&self.bin(class).shared, policy::SHARED_REQUESTS);
+        let (requests, bytes) = (&self.bin(class).shared, &self.0.shared_bytes);
+        let (least, most) = policy::SHARED_REQUESTS.into_inner();
         let is_due = self.0.number >= policy::UNSHARED_CACHES
-            && usize::from(shared.get())
-                < (policy::SHARED_BYTES / class.size()).clamp(*most.start(), *most.end());
-        shared.set(shared.get() + u8::from(is_due));
+            && requests.get() < if bytes.get() < policy::SHARED_BYTES { most } else { least };
+        if is_due {
+            requests.set(requests.get() + 1);
+            bytes.set(bytes.get() + class.size());
+        }
         is_due
     }
 

@@ -1,6 +1,7 @@
 //! What an arena counts, and what it has seen of the program lately.
 
-use super::huge::Evidence;
+use super::evidence::Evidence;
+use super::huge::Progress;
 use super::{Found, State, Usage};
 use crate::policy::{self, LEAST_GROWTH_PER_COLLECTION};
 use pool_base::{Address, Range};
@@ -50,6 +51,8 @@ pub struct Accounts {
     pub period: Period,
     /// Bytes that have become resident, or may have, since growth was last offset.
     fresh: usize,
+    /// All that has come into use in that time.
+    taken: usize,
     pub is_offset_due: bool,
     /// The most that may have been resident, after each offset.
     pub peak_footprint: usize,
@@ -66,6 +69,7 @@ pub struct Accounts {
     /// That count, when every hole was last purged.
     frees_when_purged: usize,
     pub evidence: Evidence,
+    pub search: Progress,
 }
 
 impl Accounts {
@@ -86,6 +90,7 @@ impl Accounts {
     #[inline(always)]
     pub fn note_use(&mut self, bytes: usize) {
         self.totals.used += bytes;
+        self.taken += bytes;
         self.period.idle = self.period.idle.min(self.totals.spare());
         self.period.loose = self.period.loose.saturating_sub(bytes);
     }
@@ -123,8 +128,12 @@ impl Accounts {
         self.is_offset_due |= self.fresh >= step.max(policy::LEAST_GROWTH_PER_OFFSET);
     }
 
+    /// The fresh bytes to offset, if it is time. Where old memory serves most requests, what is spare
+    /// will soon be wanted, so fewer count.
     pub fn take_fresh_if_due(&mut self) -> Option<usize> {
-        std::mem::take(&mut self.is_offset_due).then(|| std::mem::take(&mut self.fresh))
+        std::mem::take(&mut self.is_offset_due).then_some(())?;
+        let (fresh, taken) = (std::mem::take(&mut self.fresh), std::mem::take(&mut self.taken));
+        Some(fresh / taken.div_ceil(policy::TAKEN_PER_FRESH * fresh).max(1))
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@
 mod accounts;
 mod arena;
 mod chunk;
+mod evidence;
 mod grow;
 mod huge;
 mod inspect;
@@ -17,7 +18,8 @@ mod transfer;
 mod turn;
 mod usage;
 
-pub use huge::Search as DenseSearch;
+pub use evidence::Fill;
+pub use huge::DenseSearch;
 pub use inspect::Part;
 pub use place::{Miss, Request};
 pub use remap::Need;

@@ -1,7 +1,7 @@
 //! Finds a place for a new extent, and backs it.
 
 use super::arena::{Arena, Edit, Extent, Spares};
-use super::{Extents, Locked, Usage};
+use super::{Extents, Fill, Locked, Usage};
 use crate::books::Setback;
 use pool_base::records::{LINE, Search};
 use pool_base::sys::tls;
@@ -20,8 +20,7 @@ pub struct Request {
     pub search: Search,
     /// How many holes an exhaustive search may try for one that is backed.
     pub tries: usize,
-    /// Whether the program is known to fill it.
-    pub is_dense: bool,
+    pub fill: Fill,
     /// A block starts as far into its hole as it has headroom, if the hole has that beyond `room`.
     pub usage: Usage,
 }
@@ -38,7 +37,7 @@ pub enum Miss {
 impl Request {
     pub fn new(len: usize, alignment: usize, usage: Usage) -> Self {
         let (search, tries) = (Search::Quick, usize::MAX);
-        Self { len, alignment, room: len, stretch: 1, search, tries, is_dense: false, usage }
+        Self { len, alignment, room: len, stretch: 1, search, tries, fill: Fill::Unknown, usage }
     }
 
     #[inline(always)]
@@ -147,7 +146,7 @@ impl Extents {
                             true => arena.edit(place.start).chunk().dirty_bytes_if_anonymous(place),
                             false => usize::MAX,
                         };
-                        let mut arena = self.back(arena, place, request.is_dense)?;
+                        let mut arena = self.back(arena, place, request.fill)?;
                         let hole = arena.edit(place.start);
                         return Ok(self.carve(&request, hole, spares, place, dirty));
                     }
@@ -172,7 +171,7 @@ impl Extents {
             let longer = Range { len: times * place.len, ..place };
             place = if hole.chunk().is_backed(longer) { longer } else { place };
         }
-        let touched = self.note_if_untouched(&mut hole, place, request.is_dense);
+        let touched = self.note_if_untouched(&mut hole, place, request.fill);
         let (dirty, mut usage) = (dirty.min(touched), request.usage);
         if let Usage::Block { is_cleared, .. } = &mut usage {
             *is_cleared &= dirty > 0;
@@ -183,15 +182,10 @@ impl Extents {
 
     /// For a part of that extent's chunk that is coming into use. Returns how much was used before.
     #[inline(always)]
-    pub(super) fn note_if_untouched(
-        &self,
-        at: &mut Edit<'_>,
-        part: Range,
-        is_dense: bool,
-    ) -> usize {
+    pub(super) fn note_if_untouched(&self, at: &mut Edit<'_>, part: Range, fill: Fill) -> usize {
         let touched = at.chunk().dirty_bytes(part);
         if touched < part.len {
-            self.note_fresh(at, part, part.len - touched, is_dense);
+            self.note_fresh(at, part, part.len - touched, fill);
         }
         touched
     }
@@ -217,7 +211,7 @@ impl Extents {
         &'a self,
         mut arena: Locked<'a>,
         part: Range,
-        is_dense: bool,
+        fill: Fill,
     ) -> Result<Locked<'a>, Setback> {
         let absent = arena.edit(part.start).chunk().absent_bytes_in(part);
         if absent == 0 {
@@ -226,7 +220,7 @@ impl Extents {
         self.allowance(&arena, absent)?;
         let mut hole = arena.edit(part.start);
         if let purged @ 1.. = hole.chunk().dirty_bytes(part) - hole.chunk().resident_at_most(part) {
-            self.note_fresh(&mut hole, part, purged, is_dense);
+            self.note_fresh(&mut hole, part, purged, fill);
         }
         if self.provider.traits.commits {
             arena = self.commit(arena, part, absent)?;

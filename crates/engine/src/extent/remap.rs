@@ -5,7 +5,7 @@
 
 use super::arena::Arena;
 use super::chunk::Chunk;
-use super::{Extents, Request, Usage};
+use super::{Extents, Fill, Request, Usage};
 use crate::map::chunks::{self, ChunkMap};
 use crate::policy;
 use pool_base::records::Side;
@@ -36,6 +36,7 @@ impl Extents {
             let Some(grant) = self.plan_remap(&map, &mut arena, old, len, need) else {
                 return Ok(None);
             };
+            arena.accounts.evidence.review();
             let (mut larger, in_map) = (Chunk::new(heap, traits, grant)?, heap.reserve()?);
             let (in_arena, spares) = ((heap.reserve()?, arena.spares(heap)?), arena.spares(heap)?);
             let (mut block, source) = (arena.edit_exactly(old)?, self.provider.source());
@@ -52,7 +53,7 @@ impl Extents {
             larger.settle_at(map.insert(in_map, range, self.handle()));
             arena.accounts.hold(range.len - smaller.backed_bytes());
             let (mut hole, block) = (arena.add_chunk(in_arena, larger), Range { start, len });
-            self.note_if_untouched(&mut hole, block, false);
+            self.note_if_untouched(&mut hole, block, Fill::Unknown);
             hole.carve(spares, block, Usage::LIVE);
             Ok(Some(start))
         });

@@ -1,7 +1,7 @@
 //! Changes the length of an extent where it lies.
 
 use super::arena::Extent;
-use super::{Extents, Found, Request, Usage};
+use super::{Extents, Fill, Found, Request, Usage};
 use crate::policy;
 use pool_base::records::{HeapFull, Side};
 use pool_base::{Address, Range};
@@ -20,7 +20,7 @@ impl Extents {
         let more = Range { start: found.range.end(), len: len - found.range.len };
         let can_grow = has_room_after(&extent, more.len) && extent.chunk().is_backed(more);
         if can_grow {
-            self.note_if_untouched(&mut extent, more, false);
+            self.note_if_untouched(&mut extent, more, Fill::Unknown);
             extent.extend(more.len);
         }
         Ok((found, can_grow))
@@ -45,9 +45,9 @@ impl Extents {
             if !has_room_after(&*arena.edit_exactly(block)?, more.len) {
                 return Ok(false);
             }
-            let mut arena = self.back(arena, more, false)?;
+            let mut arena = self.back(arena, more, Fill::Unknown)?;
             let mut extent = arena.edit_exactly(block)?;
-            self.note_if_untouched(&mut extent, more, false);
+            self.note_if_untouched(&mut extent, more, Fill::Unknown);
             extent.extend(more.len);
             Ok(true)
         });

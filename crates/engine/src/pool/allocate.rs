@@ -2,7 +2,7 @@
 
 use super::Pool;
 use crate::cache::{Bin, Scope};
-use crate::extent::{Miss, Request, State, Usage};
+use crate::extent::{Fill, Miss, Request, State, Usage};
 use crate::policy;
 use crate::slab::{self, Class};
 use pool_base::{Address, Range};
@@ -24,7 +24,9 @@ pub(super) struct Wanted {
 impl Wanted {
     pub fn as_request(&self, len: usize) -> Request {
         let block = Usage::Block { state: State::Live, headroom: 0, is_cleared: self.is_zeroed };
-        Request::new(len, self.alignment, if self.is_loan { Usage::Loan } else { block })
+        let usage = if self.is_loan { Usage::Loan } else { block };
+        let fill = if self.is_zeroed { Fill::Doubtful } else { Fill::Unknown };
+        Request { fill, ..Request::new(len, self.alignment, usage) }
     }
 
     /// A block of a slab that serves in place of the extent.

@@ -123,7 +123,7 @@ impl Pool {
                 Relief::Holes if extents.totals().used > extents.limit() => Ok(()),
                 Relief::Holes if is_thorough => extents.shed(usize::MAX, true),
                 Relief::Holes => extents.shed_recent(),
-                Relief::Slabs => caches.thin(usize::MAX, extents),
+                Relief::Slabs => caches.thin(usize::MAX, true, extents),
                 Relief::Chunks => {
                     has_shortened = error.fault().is_some() && extents.shorten_chunks();
                     Ok(())

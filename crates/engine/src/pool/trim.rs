@@ -61,7 +61,7 @@ impl Pool {
             |free: usize| if keep == 0 { usize::MAX } else { free.saturating_sub(keep) };
         // Holes are the better to keep, since they serve any size.
         let spare = extents.totals().spare();
-        let thinned = blocks.caches.thin(beyond_keep(in_slabs + spare), extents);
+        let thinned = blocks.caches.thin(beyond_keep(in_slabs + spare), true, extents);
         let shed = extents.shed(beyond_keep(spare), true);
         extents.set_watermark(0);
         if keep == 0 {
@@ -112,12 +112,14 @@ impl Pool {
     pub(super) fn offset_growth(&self) -> Result<()> {
         let (caches, extents) = (&self.blocks.caches, &self.blocks.extents);
         let owed @ 1.. = extents.offset_growth()? else { return Ok(()) };
+        // Those that were shelved last time have had no free since, so they are not about to empty.
+        let thinned = caches.thin(owed, false, extents);
         let allowed = extents.totals().used / policy::USAGE_PER_OFFSET;
         if self.upkeep.loose_in_slabs.load(Relaxed) > allowed.max(policy::LEAST_GROWTH_PER_OFFSET) {
             self.upkeep.loose_in_slabs.store(0, Relaxed);
             caches.collect(Scope::Shift, extents);
         }
-        caches.thin(owed, extents)
+        thinned
     }
 
     /// Ends a period. All but `allowed` bytes of what was idle all through it go back.
@@ -129,7 +131,7 @@ impl Pool {
         self.upkeep.quick_shortages.store(0, Relaxed);
         let reclaimed = self.streams.reclaim(&self.blocks, None);
         // Those that were shelved last time have had no free and no sweep since.
-        let thinned = caches.thin(usize::MAX, extents);
+        let thinned = caches.thin(usize::MAX, false, extents);
         caches.collect(scope, extents);
         extents.set_watermark(0);
         self.profiler.relax();

@@ -1,7 +1,7 @@
 //! Whether a class should have slabs, and how long its next one should be.
 
 use super::Class;
-use crate::extent::{Extents, Request, Usage};
+use crate::extent::{Extents, Fill, Request, Usage};
 use crate::policy::{self, MAP_PAGE};
 
 /// Whether slabs of `class` suit the pool's budget and its provider's chunks.
@@ -54,8 +54,8 @@ impl Plan {
         let stretch = if is_roomy && slabs > 0 { stretch(used, class, slabs) } else { 1 };
         let states = if stretch > 1 { stretch * len / class.size() } else { blocks };
         let is_dense = class.size() <= policy::DENSE_CLASS && slabs >= policy::DENSE_RING;
-        let request =
-            Request { room, stretch, is_dense, ..Request::new(len, MAP_PAGE, Usage::Slab) };
+        let fill = if is_dense { Fill::Dense } else { Fill::Unknown };
+        let request = Request { room, stretch, fill, ..Request::new(len, MAP_PAGE, Usage::Slab) };
         Self { request, states, is_watched: used >= policy::IDLE_ALLOWED }
     }
 }

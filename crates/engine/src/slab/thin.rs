@@ -4,20 +4,26 @@
 
 use super::Slab;
 use crate::extent::{Pages, State};
+use crate::policy;
 use pool_base::sync::Ordering::{Acquire, Relaxed};
 use pool_base::{Address, Range};
 
 impl Slab {
     /// The first run of such pages from `from` on, whose blocks are `Purged` now. No bin is in the slab.
     pub fn take_run_to_purge(&mut self, pages: Pages, from: Address) -> Option<Range> {
-        let first = pages.origin + (from - pages.origin).next_multiple_of(pages.len);
-        let whole = (self.blocks().end().0.checked_sub(first.0)? / pages.len) * pages.len;
-        let mut starts = (0..whole).step_by(pages.len).map(|offset| first + offset);
+        let mut starts = self.page_starts(pages, from);
         let is_spare = |&start: &Address| self.is_spare(Range { start, len: pages.len });
         let start = starts.find(is_spare)?;
         let run = Range { start, len: (1 + starts.take_while(is_spare).count()) * pages.len };
         self.purged += self.change_all(self.indices_under(run), State::Free, State::Purged);
         Some(run)
+    }
+
+    /// Whether enough of its pages could go to be worth breaking a huge one.
+    pub fn is_worth_thinning(&self, pages: Pages) -> bool {
+        let is_spare = |&start: &Address| self.is_spare(Range { start, len: pages.len });
+        let spare = self.page_starts(pages, self.start()).filter(is_spare).count() * pages.len;
+        spare * policy::SPARSE_SLAB >= self.backed_bytes()
     }
 
     /// Once every page is backed again.
@@ -27,6 +33,12 @@ impl Slab {
 
     pub fn has_purged(&self) -> bool {
         self.purged > 0
+    }
+
+    fn page_starts(&self, pages: Pages, from: Address) -> impl Iterator<Item = Address> + use<> {
+        let first = pages.origin + (from - pages.origin).next_multiple_of(pages.len);
+        let count = self.blocks().end().0.saturating_sub(first.0) / pages.len;
+        (0..count).map(move |index| first + index * pages.len)
     }
 
     /// Whether a page is backed, and has no block that anybody may use.
