@@ -1,7 +1,7 @@
 // pool_trim gives free memory back.
-#include "support/fixtures.h"
+#include <sys/syscall.h>
 
-enum { LONG_SLAB_BLOCKS = 256 };
+#include "support/fixtures.h"
 
 TEST(an_empty_pool_gives_everything_back) {
   FOR_EACH_KIND_OF_SIZE(size) {
@@ -42,8 +42,7 @@ TEST(pages_around_live_blocks_stop_being_resident) {
   }
   CHECK_OK(pool_trim(pool, 0));
   CHECK_LT(resident_bytes(), before + 8 * MIB);
-  // The four that came while the pool was under 16 MiB may be in long slabs.
-  CHECK_LE(stats_of(pool).reserved_bytes, (4 * LONG_SLAB_BLOCKS + 12 * 64) * KIB);
+  CHECK_LE(stats_of(pool).reserved_bytes, 16 * 64 * KIB);
   for (size_t i = 0; i < blocks.count; i += 4096) CHECK(is_filled(blocks.at[i], KIB, i / 4096 + 1));
 }
 
@@ -60,12 +59,14 @@ TEST(without_purge_a_partly_used_chunk_stays) {
 
 static void use_one_size(void *pool) { free_all(pool, allocate_many(pool, 20000, 512)); }
 
-TEST(leaves_one_slab_for_each_other_live_thread_and_none_for_the_dead) {
+TEST(leaves_no_slab_for_sleeping_threads_or_dead_ones) {
   pool_t *pool = new_pool(NULL);
   sleeper_t *sleepers[4];
   for (size_t i = 0; i < COUNT(sleepers); i++) sleepers[i] = run_then_sleep(use_one_size, pool);
   CHECK_OK(pool_trim(pool, 0));
-  CHECK_LE(stats_of(pool).reserved_bytes, COUNT(sleepers) * LONG_SLAB_BLOCKS * 512);
+  CHECK_LE(stats_of(pool).reserved_bytes, COUNT(sleepers) * 64 * KIB);
+  // Without membarrier, as under an emulator, each may keep its slab.
+  if (syscall(SYS_membarrier, 0, 0, 0) > 0) CHECK_EQ(stats_of(pool).reserved_bytes, 0);
   for (size_t i = 0; i < COUNT(sleepers); i++) finish(sleepers[i]);
   CHECK_OK(pool_trim(pool, 0));
   CHECK_EQ(stats_of(pool).reserved_bytes, 0);

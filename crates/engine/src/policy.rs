@@ -106,7 +106,7 @@ pub const LEAST_CLEARED_PART: usize = 256 * KIB;
 
 // Huge pages.
 
-/// For this many bytes that are known to be used, one may be in a huge page on a guess, or in vain.
+/// For this many bytes that are known to be used, one may be in a huge page on a guess.
 pub const DENSE_PER_GUESS: usize = 8;
 /// Slabs are known to be used if their blocks are no larger than this, and their ring has this many.
 pub const DENSE_CLASS: usize = 4 * KIB;
@@ -118,6 +118,8 @@ pub const HUGE_CREDIT: RangeInclusive<usize> = 8 * MIB..=16 * MIB;
 pub const BLOCKS_PER_PROBE: usize = 3;
 /// Pages that are read, to tell whether memory in huge pages is used. Each takes a few microseconds.
 pub const DENSITY_SAMPLES: usize = 16;
+/// Memory is dense if no more than so many of them are unused. Rounding to classes alone leaves two.
+pub const UNUSED_IN_DENSITY_SAMPLES: usize = 3;
 /// A block with this many fresh sections is long.
 pub const SECTIONS_OF_LONG_BLOCK: u32 = 4;
 /// The search for dense sections looks at this many, or collapses a huge page, this often. That is

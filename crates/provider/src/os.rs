@@ -214,6 +214,7 @@ impl Source for Os {
                 _ => HugePages::Fixed,
             },
             is_kernels: true,
+            shortens: true,
             purges: is_lazy,
             ..plain
         }

@@ -107,6 +107,7 @@ pub struct Traits {
     pub backs_off: bool,
     /// Asking it is as quick as a large allocation, and all that it gives counts against somebody.
     pub is_near: bool,
+    pub shortens: bool,
     pub commits: bool,
     pub purges: bool,
     pub copies: bool,
@@ -136,6 +137,7 @@ impl Traits {
             chunk_per_block: false,
             backs_off: false,
             is_near: false,
+            shortens: false,
             commits: false,
             purges: false,
             copies: false,

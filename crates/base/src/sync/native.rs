@@ -38,6 +38,12 @@ fn futex(word: &AtomicU32, operation: libc::c_int, value: u32, timeout: Option<&
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout) };
 }
 
+/// Reads a word that no other thread writes to, so that loom need not try every order.
+#[inline(always)]
+pub fn load_own(word: &AtomicU64) -> u64 {
+    word.load(std::sync::atomic::Ordering::Relaxed)
+}
+
 // These tell loom of what is no atomic.
 
 #[inline(always)]

@@ -1,8 +1,10 @@
 //! What every layer of a pool stands on: the heap for its records, and its health.
 
 mod health;
+mod untold;
 
 pub use health::Health;
+pub use untold::Untold;
 
 use pool_base::Range;
 use pool_base::records::{Blank, Heap, HeapFull};

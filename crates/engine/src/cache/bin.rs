@@ -13,7 +13,7 @@ use crate::policy::{self, BLOCKS_PER_CLOCK, FRESH_BLOCK_CREDIT};
 use crate::slab::{GROUP, Slab, States};
 use pool_base::Address;
 use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
-use pool_base::sync::{AtomicBool, AtomicU64, AtomicUsize, Cell, fence};
+use pool_base::sync::{AtomicBool, AtomicU64, AtomicUsize, Cell, fence, load_own};
 use pool_base::sys::{barrier, cpu};
 
 /// Makes every block's address negative, which the addition that finds it tells for nothing.
@@ -24,7 +24,7 @@ pub struct Bin {
     /// Free blocks of the group at `base` that are this thread's to take.
     mask: AtomicU64,
     base: AtomicUsize,
-    states: AtomicUsize,
+    states: AtomicU64,
     size: Cell<usize>,
 
     slab_base: Cell<Address>,
@@ -149,7 +149,8 @@ impl Bin {
     pub(super) fn next_after_recall(&self) -> Option<Option<Address>> {
         (!self.is_in_batch.load(Acquire) && self.base.load(Relaxed) == SPOILT).then_some(())?;
         let mask = self.mask.load(Acquire);
-        Some((mask != 0).then(|| self.states().0 + mask.trailing_zeros() as usize))
+        let states = || Address(self.states.load(Relaxed) as usize);
+        Some((mask != 0).then(|| states() + mask.trailing_zeros() as usize))
     }
 
     #[inline(always)]
@@ -165,13 +166,14 @@ impl Bin {
 
     /// For any thread: a number that most takes change.
     pub(super) fn mark(&self) -> u32 {
-        ((self.mask() ^ self.base.load(Relaxed) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32)
-            as u32
+        ((self.mask.load(Relaxed) ^ self.base.load(Relaxed) as u64)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            >> 32) as u32
     }
 
     #[inline(always)]
     fn mask(&self) -> u64 {
-        self.mask.load(Relaxed)
+        load_own(&self.mask)
     }
 
     /// Releases the states that it has written to a recall.
@@ -182,7 +184,7 @@ impl Bin {
 
     #[inline(always)]
     fn states(&self) -> States {
-        States(Address(self.states.load(Relaxed)))
+        States(Address(load_own(&self.states) as usize))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -358,7 +360,7 @@ impl Bin {
     #[inline(always)]
     fn load(&self, group: usize, mask: u64, blocks: u32) {
         self.base.store((self.slab_base.get() + group * GROUP * self.size.get()).0, Relaxed);
-        self.states.store(self.slab_states.get().skip_groups(group).0.0, Relaxed);
+        self.states.store(self.slab_states.get().skip_groups(group).0.0 as u64, Relaxed);
         self.enough_to_stay.set((blocks - blocks / 4) as u8);
         self.found_any.set(true);
         self.offer(mask, blocks);

@@ -192,6 +192,7 @@ impl<'a> Own<'a> {
     }
 
     /// Adds a slab to its ring, and gives the bin its first blocks.
+    #[inline(always)]
     pub fn adopt(self, slab: (SlabRoom, Slab)) {
         let (class, len) = (slab.1.class(), slab.1.blocks().len);
         let mut rings = self.0.rings.lock();

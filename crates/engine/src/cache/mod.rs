@@ -16,6 +16,7 @@ pub use collect::Scope;
 pub use countdown::{Picker, Rate};
 pub use local::{Common, Own, Shortfall, SlabRoom};
 
+use crate::books::Untold;
 use crate::extent::Extents;
 use crate::map::pages::{self, Entry};
 use crate::policy::BIN_TABLE_UP_TO;
@@ -23,8 +24,8 @@ use crate::slab::{Class, Slab, first_bypasses};
 use local::Cache;
 use pool_base::Address;
 use pool_base::records::Position;
+use pool_base::sync::AtomicPtr;
 use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
-use pool_base::sync::{AtomicPtr, AtomicUsize};
 use pool_base::sys::lock::RawLock;
 use pool_error::thread::{self, FAST_SLOTS};
 use slots::{Slot, Slots};
@@ -45,7 +46,7 @@ pub struct Caches {
     /// One of that list, or null. Written in the same way.
     common: AtomicPtr<Cache>,
     /// About how many bytes have been freed in slabs, since the pool last asked.
-    loose: AtomicUsize,
+    pub loose: Untold,
 }
 
 const fn bin_offsets(alignment_mask: usize) -> BinOffsets {
@@ -83,7 +84,7 @@ impl Caches {
             alignment_mask,
             newest: AtomicPtr::new(std::ptr::null_mut()),
             common: AtomicPtr::new(std::ptr::null_mut()),
-            loose: AtomicUsize::new(0),
+            loose: Untold::default(),
         }
     }
 
@@ -196,9 +197,7 @@ impl Caches {
             let loose = unsafe {
                 ring.note_free(at) + if is_sentinel { self.sample(cache, address) } else { 0 }
             };
-            if loose > 0 {
-                self.loose.fetch_add(loose, Relaxed);
-            }
+            self.loose.add(loose);
         }
         Some(done)
     }
@@ -216,11 +215,6 @@ impl Caches {
         // SAFETY: the caller's promise.
         let count = |at: Position<Slab>| unsafe { at.get_mut() }.count_as_sample();
         [sentinel, last].into_iter().filter_map(slab_of).map(count).sum()
-    }
-
-    #[inline(always)]
-    pub fn take_loose(&self) -> Option<usize> {
-        (self.loose.load(Relaxed) > 0).then(|| self.loose.swap(0, Relaxed))
     }
 
     /// A free block of any thread's, of the smallest class that will do.

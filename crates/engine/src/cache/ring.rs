@@ -146,7 +146,8 @@ impl Ring {
     }
 
     pub fn withdraw(&mut self) {
-        self.shelves.iter_mut().flat_map(List::iter_mut).for_each(Slab::withdraw);
+        let shelves = if self.len() == self.active().len() { 1 } else { Shelf::COUNT };
+        self.shelves[..shelves].iter_mut().flat_map(List::iter_mut).for_each(Slab::withdraw);
     }
 
     #[inline(always)]
@@ -193,6 +194,7 @@ impl Ring {
         bin.receive(group, mask);
     }
 
+    #[inline(always)]
     fn offer_fresh(&mut self, youngest: At, wanted: usize) -> (usize, u64) {
         let offered = self.slab_mut(youngest).offer_fresh(wanted);
         self.youngest = Some(youngest).filter(|&at| self.slab(at).has_fresh());

@@ -120,8 +120,7 @@ impl Evidence {
     pub fn review(&mut self) {
         let bought = std::mem::take(&mut self.bought);
         if let Some(range) = bought.range() {
-            let (samples, slack) =
-                (policy::DENSITY_SAMPLES, policy::DENSITY_SAMPLES / policy::DENSE_PER_GUESS);
+            let (samples, slack) = (policy::DENSITY_SAMPLES, policy::UNUSED_IN_DENSITY_SAMPLES);
             self.trusts_samples = huge_pages::has_data_throughout(range, samples, slack);
             if self.trusts_samples {
                 self.probes = Default::default();
@@ -148,5 +147,5 @@ impl Evidence {
 }
 
 pub fn is_dense(table: &PageTable, range: Range) -> bool {
-    table.is_written(range, range.len / policy::DENSE_PER_GUESS)
+    table.is_written(range, range.len / policy::DENSITY_SAMPLES * policy::UNUSED_IN_DENSITY_SAMPLES)
 }

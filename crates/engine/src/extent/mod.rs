@@ -26,7 +26,7 @@ pub use remap::Need;
 pub use thin::Pages;
 pub use usage::{Found, State, Usage};
 
-use crate::books::Books;
+use crate::books::{Books, Untold};
 use crate::policy;
 use arena::Arena;
 use pool_base::Address;
@@ -36,6 +36,7 @@ use pool_base::sys::lock::{Guard, Lock, Rank, RawLock};
 use pool_error::{Cause, Error, Result};
 use pool_provider::MAX_SIZE;
 use pool_provider::registry::Share;
+use std::sync::atomic::AtomicBool;
 use transfer::Transfers;
 use turn::Turns;
 
@@ -50,8 +51,9 @@ pub struct Extents {
     pub books: Books,
     pub transfers: Transfers,
     turns: Turns,
+    has_grown: AtomicBool,
     /// Bytes that the program has freed and that could go back, of which the pool has not heard.
-    loose: AtomicUsize,
+    pub loose: Untold,
     arena: Lock<Arena>,
 }
 
@@ -65,7 +67,8 @@ impl Extents {
             books,
             transfers: Transfers::default(),
             turns: Turns::default(),
-            loose: AtomicUsize::new(0),
+            has_grown: AtomicBool::new(false),
+            loose: Untold::default(),
             arena: Lock::new(Rank::Arena, Arena::default()),
         }
     }
@@ -76,6 +79,11 @@ impl Extents {
 
     pub fn set_limit(&self, limit: Option<usize>) {
         self.limit.store(limit.unwrap_or(usize::MAX), Relaxed);
+    }
+
+    /// Whether usage has ever passed the first watermark.
+    pub fn has_grown(&self) -> bool {
+        self.has_grown.load(Relaxed)
     }
 
     /// All that the pool can have.
@@ -173,7 +181,7 @@ impl Extents {
         let mut arena = self.arena.lock();
         let mut loan = arena.edit(start);
         let (len, _) = (loan.range().len, loan.release());
-        self.add_loose(arena.accounts.loosen(len));
+        self.loose.add(arena.accounts.loosen(len));
     }
 
     /// The same, but an outsized chunk that is empty now goes back to the provider.
@@ -189,19 +197,7 @@ impl Extents {
         let mut arena = self.arena.lock();
         let used = arena.accounts.totals().used;
         arena.free_all(keeps_pending);
-        self.add_loose(arena.accounts.loosen_to(used));
-    }
-
-    #[inline(always)]
-    pub fn add_loose(&self, bytes: usize) {
-        if bytes > 0 {
-            self.loose.fetch_add(bytes, Relaxed);
-        }
-    }
-
-    #[inline(always)]
-    pub fn take_loose(&self) -> Option<usize> {
-        (self.loose.load(Relaxed) > 0).then(|| self.loose.swap(0, Relaxed))
+        self.loose.add(arena.accounts.loosen_to(used));
     }
 
     /// For the child of a fork, in which other threads' calls to the provider will never end.

@@ -4,6 +4,7 @@ use super::arena::{Arena, Edit, Extent, Spares};
 use super::{Extents, Fill, Locked, Usage};
 use crate::books::Setback;
 use pool_base::records::{LINE, Search};
+use pool_base::sync::Ordering::Relaxed;
 use pool_base::sys::tls;
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
@@ -85,6 +86,7 @@ impl Extents {
     pub fn take(&self, request: &Request) -> Result<Grant, Miss> {
         let mut arena = self.arena.lock();
         if arena.accounts.passes_watermark(request.len) {
+            self.has_grown.store(true, Relaxed);
             return Err(Miss::Watermark);
         }
         if arena.accounts.is_offset_due {

@@ -120,7 +120,7 @@ impl Extents {
         let held = accounts.totals().held;
         let most = || self.usual_chunk_size(held).max(accounts.keep_chunks_up_to);
         let Some(chunk) = empty.filter(|chunk| chunk.len > most()) else {
-            self.add_loose(accounts.loosen(len));
+            self.loose.add(accounts.loosen(len));
             return Ok(());
         };
         if !self.provider.traits.chunk_per_block {

@@ -70,7 +70,7 @@ impl Extents {
             let is_rare = cut.len >= policy::REMAPPED_FROM && cut.len > *largest;
             *largest = cut.len.max(*largest);
             let should_purge = is_rare && traits.purges && traits.host_accessible;
-            self.add_loose(arena.accounts.loosen(if should_purge { 0 } else { cut.len }));
+            self.loose.add(arena.accounts.loosen(if should_purge { 0 } else { cut.len }));
             Ok(should_purge)
         });
         if should_purge.unwrap_or(false) {

@@ -104,7 +104,7 @@ impl Pool {
             return self.blocks.extents.release_and_shed(loan).and(self.after_freeing_extent());
         }
         self.blocks.extents.release_loan(loan);
-        self.blocks.extents.take_loose().inspect(|&bytes| self.tell_of_loose(bytes));
+        self.blocks.extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
         Ok(())
     }
 }
@@ -126,6 +126,7 @@ impl Source for Lender {
             huge_pages: HugePages::Fixed,
             is_kernels: self.is_attended,
             joins: false,
+            shortens: false,
             commits: false,
             purges: false,
             backs_off: true,

@@ -141,7 +141,7 @@ impl Pool {
         if self.provider().traits.chunk_per_block {
             extents.shed_empty_chunks()?;
         }
-        extents.take_loose().inspect(|&bytes| self.tell_of_loose(bytes));
+        extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
         checked
     }
 

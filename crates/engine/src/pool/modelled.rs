@@ -16,8 +16,15 @@ impl Pool {
     pub fn allocate_from_ring(&self, size: usize) -> Option<Address> {
         let (class, cache) =
             (self.slab_class(size, 1)?, self.blocks.caches.own(&self.blocks.extents)?);
-        while cache.refill(class).is_err() && cache.refill_from_any(class) {}
-        cache.bin(class).take()
+        loop {
+            while cache.refill(class).is_err() {
+                cache.refill_from_any(class).then_some(())?;
+            }
+            // It fails only if the bin has just been recalled.
+            if let Some(block) = cache.bin(class).take() {
+                return Some(block);
+            }
+        }
     }
 
     pub fn steal_block(&self, size: usize) -> Option<Address> {

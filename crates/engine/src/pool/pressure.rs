@@ -116,6 +116,7 @@ impl Pool {
             self.set_stealing(true);
             return Ok(block);
         }
+        let traits = &extents.provider.traits;
         for relief in [Relief::Holes, Relief::Slabs, Relief::Chunks] {
             let (before, mut has_shortened) = (extents.transfers.progress(), false);
             self.health().defer(match relief {
@@ -125,7 +126,8 @@ impl Pool {
                 Relief::Holes => extents.shed_recent(),
                 Relief::Slabs => caches.thin(usize::MAX, true, extents),
                 Relief::Chunks => {
-                    has_shortened = error.fault().is_some() && extents.shorten_chunks();
+                    has_shortened =
+                        error.fault().is_some() && traits.shortens && extents.shorten_chunks();
                     Ok(())
                 }
             });

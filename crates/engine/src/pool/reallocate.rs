@@ -52,7 +52,7 @@ impl Pool {
         // The rest of it may be in use on a stream.
         if len < found.range.len && !self.streams.has_use_of(address) {
             extents.shrink(found.range, len);
-            extents.take_loose().inspect(|&bytes| self.tell_of_loose(bytes));
+            extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
         }
         Ok(self.resample(found, size))
     }

@@ -1,6 +1,7 @@
 //! What a thread does when its bin is empty.
 
 use super::Pool;
+use crate::books::Setback;
 use crate::cache::{Own, Scope, Shortfall, SlabRoom};
 use crate::policy;
 use crate::slab::{Class, Plan, Slab};
@@ -71,24 +72,31 @@ impl Pool {
     /// Returns whether it did. Why not is of no interest: an extent is asked for next, for less.
     #[inline(never)]
     fn add_slab(&self, cache: Own<'_>, class: Class, shortfall: Shortfall) -> bool {
-        let try_adding = || self.new_slab(class, shortfall).map(|slab| cache.adopt(slab));
-        let added = try_adding().or_else(|| {
-            (!self.is_stealing.load(Relaxed)).then_some(())?;
+        let mut may_collect = true;
+        let added = loop {
+            if let Some(slab) = self.new_slab(class, shortfall) {
+                cache.adopt(slab);
+                break true;
+            }
+            if !std::mem::take(&mut may_collect) || self.is_stealing.load(Relaxed) {
+                break false;
+            }
             self.blocks.caches.collect(Scope::Rings, &self.blocks.extents);
-            try_adding()
-        });
+        };
         match added {
-            Some(()) => self.set_stealing(false),
-            None => cache.set_bypasses(class, policy::BYPASSES),
+            true => self.set_stealing(false),
+            false => cache.set_bypasses(class, policy::BYPASSES),
         }
-        added.is_some()
+        added
     }
 
+    #[inline(always)]
     fn new_slab(&self, class: Class, shortfall: Shortfall) -> Option<(SlabRoom, Slab)> {
         let (extents, books) = (&self.blocks.extents, &self.blocks.extents.books);
         let plan = Plan::new(extents, class, shortfall.slabs);
-        let reserve = || Ok((shortfall.reserve(books)?, books.heap.state_lines(plan.states)?));
-        let (room, lines) = books.retry(reserve).ok()?;
+        let reserve =
+            || Ok::<_, Setback>((shortfall.reserve(books)?, books.heap.state_lines(plan.states)?));
+        let (room, lines) = reserve().ok().or_else(|| books.retry(reserve).ok())?;
         let place = self.place(&plan.request, None).ok()?.range;
         let Some(slab) = Slab::new(self.blocks.caches.name(), place, class, lines, plan.is_watched)
         else {

@@ -7,13 +7,13 @@ use crate::cache::Scope;
 use crate::extent::DenseSearch;
 use crate::observe::Watcher;
 use crate::policy::{self, DECAY_PERIOD_MS, IDLE_ALLOWED, SEARCH_PAUSE_MS, SEARCH_STEP_MS};
-use pool_base::sync::Ordering::Relaxed;
-use pool_base::sync::{AtomicU64, AtomicUsize};
 use pool_base::sys::{clock, tls};
 use pool_error::Result;
 use pool_provider::{HugePages, Traits};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-/// What a pool does from time to time. Times are on the coarse clock.
+/// What a pool does from time to time. Times are on the coarse clock. Nothing here orders anything.
 pub struct Upkeep {
     pub(super) next_decay_ms: AtomicU64,
     /// For the search for dense memory that has small pages.
@@ -93,14 +93,14 @@ impl Pool {
     /// With no lock held.
     #[inline(always)]
     pub(super) fn after_freeing_extent(&self) -> Result<()> {
-        self.blocks.extents.take_loose().inspect(|&bytes| self.tell_of_loose(bytes));
+        self.blocks.extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
         self.decay_if_due()
     }
 
     /// The same for a block of a slab, whose free has taken a lock.
     #[inline(always)]
     pub(super) fn after_freeing_in_slab(&self) -> Result<()> {
-        let Some(bytes) = self.blocks.caches.take_loose() else { return Ok(()) };
+        let Some(bytes) = self.blocks.caches.loose.take() else { return Ok(()) };
         self.upkeep.loose_in_slabs.fetch_add(bytes, Relaxed);
         self.tell_of_loose(bytes);
         self.decay_if_due()

@@ -62,6 +62,7 @@ pub struct Slab {
 impl Slab {
     /// A slab of fresh blocks at `place`, as many as that and `lines` hold. `None` if the page map
     /// has no room for it.
+    #[inline(always)]
     pub fn new(
         pool: Address,
         place: Range,
@@ -86,6 +87,7 @@ impl Slab {
     /// # Safety
     /// The lock of `cache`, which is the pool's, is held. The slab is at `record` in one of that
     /// cache's rings, and is dropped only under that lock.
+    #[inline(always)]
     pub unsafe fn publish(&self, cache: Address, record: Address) {
         let (size, inverse, states) = (self.class.size(), self.class.inverse(), self.states().0);
         let count = self.unlocked_count();
@@ -250,6 +252,7 @@ impl Slab {
     }
 
     /// Makes up to `wanted` fresh blocks of one group free. Returns the group and their mask.
+    #[inline(always)]
     pub fn offer_fresh(&mut self, wanted: usize) -> (usize, u64) {
         let first = usize::from(self.offered);
         let count = wanted.min(GROUP - first % GROUP).min(self.count() - first);

@@ -34,6 +34,7 @@ pub struct Plan {
 
 impl Plan {
     /// For a ring that has `slabs` already.
+    #[inline(always)]
     pub fn new(extents: &Extents, class: Class, slabs: usize) -> Self {
         let (is_nested, usual) = (extents.provider.traits.is_near, class.blocks_per_slab());
         let blocks = usual.min(match slabs {
@@ -49,21 +50,20 @@ impl Plan {
             if blocks < usual && !is_roomy { blocks * class.size() } else { class.slab_len() };
         // Short slabs leave holes that no other slab can start in, and the search should skip those.
         let room = if is_nested { len } else { class.slab_len() };
-        let used = extents.totals().used;
         // A pool never grows for a long slab, or it would pass over holes that suit a usual one.
-        let stretch = if is_roomy && slabs > 0 { stretch(used, class, slabs) } else { 1 };
+        let stretch = if is_roomy && slabs > 0 { stretch(extents, class, slabs) } else { 1 };
         let states = if stretch > 1 { stretch * len / class.size() } else { blocks };
         let is_dense = class.size() <= policy::DENSE_CLASS && slabs >= policy::DENSE_RING;
         let fill = if is_dense { Fill::Dense } else { Fill::Unknown };
         let request = Request { room, stretch, fill, ..Request::new(len, MAP_PAGE, Usage::Slab) };
-        Self { request, states, is_watched: used >= policy::IDLE_ALLOWED }
+        Self { request, states, is_watched: extents.has_grown() }
     }
 }
 
 /// A class with few blocks to a slab would spend its time changing slab. So where addresses are
 /// free, its slabs lengthen as its ring grows.
-fn stretch(used: usize, class: Class, slabs: usize) -> usize {
-    let blocks = match used < policy::SMALL_POOL {
+fn stretch(extents: &Extents, class: Class, slabs: usize) -> usize {
+    let blocks = match extents.totals().used < policy::SMALL_POOL {
         true => policy::LONG_SLAB_BLOCKS_IN_SMALL_POOL,
         false => policy::LONG_SLAB_BLOCKS,
     };

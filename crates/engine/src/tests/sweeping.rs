@@ -5,7 +5,8 @@ use crate::Options;
 use crate::cache::Scope;
 use crate::extent::State;
 use crate::map::pages;
-use crate::slab::Slab;
+use crate::policy::SHARED_REQUESTS;
+use crate::slab::{Shelf, Slab};
 use pool_base::{Address, GIB, KIB, MIB, Range};
 use pool_error::Code;
 use pool_error::thread::{self, FAST_SLOTS};
@@ -101,7 +102,8 @@ fn tables_used_with_stride(stride: usize) -> Vec<Option<Table>> {
 fn trim_finds_frees_that_raced_with_filling() {
     let pool = TestPool::on(OS, Options::default());
     let blocks = fill(&pool, scaled(256, 8 * KIB), scaled(4, 1) * MIB);
-    let is_in_full_slab = |&&block: &&Address| in_slab(&pool, block, Slab::is_full).unwrap();
+    let is_in_full_slab =
+        |&&block: &&Address| in_slab(&pool, block, Slab::shelf) == Some(Shelf::Full);
     assert!(blocks.iter().filter(is_in_full_slab).count() > blocks.len() / 2);
     // What such a free does: it stores its state, and leaves the slab where it is.
     for block in blocks {
@@ -148,7 +150,8 @@ fn periods_of_decay_look_at_a_long_ring_and_find_every_unused_slab_in_turn() {
     let is_freed = |index: &usize| index.is_multiple_of(8) || index / 8 % 512 == 300;
     (0..blocks.len()).filter(is_freed).for_each(|index| pool.release(blocks[index]).unwrap());
     let recycled_after = |periods| {
-        (0..periods).for_each(|_| pool.blocks.caches.collect(Scope::Decay, &pool.blocks.extents));
+        (0..periods)
+            .for_each(|_| _ = pool.blocks.caches.collect(Scope::Decay, &pool.blocks.extents));
         (256 * MIB - pool.blocks.extents.totals().used) / (64 * KIB)
     };
     assert!(recycled_after(1) < 8);
@@ -208,7 +211,8 @@ fn a_thread_past_the_fast_slots_takes_blocks_from_its_own_bin() {
     let (pool, threads) = (TestPool::on(OS, Options::default()), FAST_SLOTS + 8);
     let (all_have_slots, late) = (Barrier::new(threads), AtomicUsize::new(0));
     let work = || {
-        let first = pool.malloc(64).unwrap();
+        // Its first blocks are the common cache's.
+        let first = fill(&pool, 64, 64 * (usize::from(*SHARED_REQUESTS.end()) + 1)).pop().unwrap();
         let second = pool.allocate_on_late_thread(64);
         all_have_slots.wait();
         assert_eq!(second.is_some(), thread::existing().unwrap().slot >= FAST_SLOTS);

@@ -164,6 +164,7 @@ impl File {
             // Even private pages rely on the file's blocks, and a child would free the parent's.
             shared: true,
             is_kernels: true,
+            shortens: true,
             commits: !shape.is_device,
             purges: !shape.is_device,
             ..Traits::plain()

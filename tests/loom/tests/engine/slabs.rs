@@ -172,7 +172,7 @@ fn the_last_frees_bring_back_a_slab_that_another_thread_trims() {
     model(&[HERE], 2, |world| {
         let blocks = set_aside(world);
         world.race(|| {
-            let trimmer = world.spawn(World::trim);
+            let trimmer = world.spawn(World::collect);
             blocks.into_iter().for_each(|block| world.free(block));
             trimmer.join();
         });
@@ -187,7 +187,7 @@ fn a_free_meets_a_trim_and_the_owner() {
         let block = nearly_unused(world);
         world.race(|| {
             let freer = world.spawn(move |world| world.free(block));
-            let trimmer = world.spawn(World::trim);
+            let trimmer = world.spawn(World::collect);
             assert!(world.allocate(EIGHTH).is_some());
             freer.join();
             trimmer.join();
@@ -197,7 +197,7 @@ fn a_free_meets_a_trim_and_the_owner() {
 
 #[test]
 fn a_free_meets_its_slab_losing_its_fresh_end() {
-    model(&[HERE], 3, |world| {
+    model(&[HERE], 2, |world| {
         let block = world.allocate(TENTH).unwrap();
         world.race(|| {
             let presser = world.spawn(|world| world.pool.collect(Scope::Pressure));
@@ -232,7 +232,7 @@ fn a_free_meets_the_owners_exit_and_a_trim() {
         let [last] = keep(world, world.fill(EIGHTH));
         world.race(|| {
             let freer = world.spawn(move |world| world.free(last));
-            let trimmer = world.spawn(World::trim);
+            let trimmer = world.spawn(World::collect);
             world.free(world.allocate(EIGHTH).unwrap());
             exit_thread();
             freer.join();

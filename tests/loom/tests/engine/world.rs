@@ -5,7 +5,7 @@ use loom::cell::UnsafeCell;
 use loom::thread::{self, JoinHandle};
 use pool_base::sync::{exit_thread, race};
 use pool_base::{Address, KIB, Range};
-use pool_engine::{Options, Pool, free_fast};
+use pool_engine::{Options, Pool, Scope, free_fast};
 use pool_error::Result;
 use pool_provider::registry;
 use std::cell::RefCell;
@@ -75,7 +75,12 @@ impl World {
         block.start
     }
 
-    /// Takes this thread's bins off their slabs and recycles unused slabs, but keeps the chunks.
+    /// The part of a trim that deals with slabs.
+    pub fn collect(&self) {
+        self.pool.collect(Scope::Trim);
+    }
+
+    /// Takes the bins off their slabs and recycles unused slabs, but keeps the chunks.
     pub fn trim(&self) {
         self.pool.trim(usize::MAX).unwrap();
     }

@@ -21,6 +21,10 @@ pub fn fence(order: Ordering) {
     }
 }
 
+pub fn load_own(word: &AtomicU64) -> u64 {
+    word.0.get()
+}
+
 #[derive(Default)]
 pub(super) struct Twin {
     /// Starts at zero, so it has the bits that differ from `first`.
