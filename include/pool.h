@@ -965,6 +965,13 @@ POOL_NO_PLT void *pool_aligned_malloc(struct pool_t *pool, size_t size, size_t a
 // needs the provider's copy, and is NOT_SUPPORTED without. pool may be NULL as for pool_free.
 POOL_NO_PLT void *pool_realloc(struct pool_t *pool, void *ptr, size_t size);
 
+// As pool_realloc, and the result is aligned to a power of two. A block that is not so aligned
+// moves, and that can fail even if it shrinks.
+void *pool_aligned_realloc(struct pool_t *pool, void *ptr, size_t size, size_t alignment);
+
+// As pool_calloc, aligned to a power of two.
+void *pool_aligned_calloc(struct pool_t *pool, size_t count, size_t size, size_t alignment);
+
 // Frees a block, on any thread. A NULL ptr succeeds, and errno is left alone. A pointer that is
 // not the start of a live block of pool is refused, and nothing changes.
 //

@@ -132,7 +132,7 @@ fn clear(count: usize, size: usize) -> *mut c_void {
 #[inline(never)]
 extern "C" fn calloc_slowly(count: usize, size: usize) -> *mut c_void {
     or_no_memory(guard("calloc", [Size(count), Size(size)], || {
-        pool_to_use()?.allocate_zeroed(count.saturating_mul(size))
+        pool_to_use()?.allocate_zeroed(count.saturating_mul(size), 1)
     }))
 }
 
@@ -170,13 +170,8 @@ fn resize(block: *mut c_void, size: usize) -> *mut c_void {
     }
     let old = Address::of(block);
     let pool = PROGRAM.get().filter(|_| size > 0);
-    let Some(new) = pool.and_then(|pool| pool.reallocate_fast(old, size)) else {
-        return realloc_slowly(block, size);
-    };
-    if new != old {
-        release(block);
-    }
-    new.pointer()
+    let new = pool.and_then(|pool| pool.reallocate_fast(old, size));
+    new.map_or_else(|| realloc_slowly(block, size), Address::pointer)
 }
 
 #[cold]
@@ -185,7 +180,7 @@ extern "C" fn realloc_slowly(block: *mut c_void, size: usize) -> *mut c_void {
     let block = Address::of(block);
     or_no_memory(guard("realloc", [Pointer(block), Size(size)], || match size {
         0 => heaps::free(block).map(|()| Address(0)),
-        _ => heaps::with_owner(block, |pool, block| pool.reallocate(block, size)),
+        _ => heaps::with_owner(block, |pool, block| pool.reallocate(block, size, 1)),
     }))
 }
 

@@ -88,7 +88,7 @@ extern "C" fn calloc_slowly(pool: Option<&'static Pool>, count: usize, size: usi
         .on(pool)
         .size(count)
         .size(size)
-        .allocate(|scene| scene.pool()?.allocate_zeroed(count.saturating_mul(size)))
+        .allocate(|scene| scene.pool()?.allocate_zeroed(count.saturating_mul(size), 1))
 }
 
 /// As pool_malloc, aligned to a power of two. size need not be a multiple of it.
@@ -136,16 +136,9 @@ pub unsafe extern "C" fn pool_realloc(
     // SAFETY: the header's conventions.
     let (pool, old) = (unsafe { cast::pool(pool) }, Address::of(ptr));
     let Some(known) = pool else { return realloc_slowly(pool, ptr, size) };
-    let Some(new) =
-        (if ptr.is_null() { known.allocate_fast(size) } else { known.reallocate_fast(old, size) })
-    else {
-        return realloc_slowly(pool, ptr, size);
-    };
-    // SAFETY: the header's conventions.
-    if !ptr.is_null() && new != old && !unsafe { free_fast(known, old) } {
-        free_after_miss(pool, ptr);
-    }
-    new.pointer()
+    let new =
+        if ptr.is_null() { known.allocate_fast(size) } else { known.reallocate_fast(old, size) };
+    new.map_or_else(|| realloc_slowly(pool, ptr, size), Address::pointer)
 }
 
 #[cold]
@@ -157,9 +150,45 @@ extern "C" fn realloc_slowly(
 ) -> *mut c_void {
     Scene::new("pool_realloc").on(pool).pointer(ptr).size(size).allocate(|scene| {
         match cast::optional(ptr) {
-            Some(block) => scene.pool_of(block)?.reallocate(block, size),
+            Some(block) => scene.pool_of(block)?.reallocate(block, size, 1),
             None => scene.pool()?.allocate(size, 1),
         }
+    })
+}
+
+/// As pool_realloc, and the result is aligned to a power of two. A block that is not so aligned
+/// moves, and that can fail even if it shrinks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_aligned_realloc(
+    pool: *mut pool_t,
+    ptr: *mut c_void,
+    size: usize,
+    alignment: usize,
+) -> *mut c_void {
+    // SAFETY: the header's conventions.
+    let scene = Scene::new("pool_aligned_realloc").on(unsafe { cast::pool(pool) });
+    scene.pointer(ptr).size(size).allocate(|scene| {
+        let alignment = check_alignment("alignment", alignment)?;
+        match cast::optional(ptr) {
+            Some(block) => scene.pool_of(block)?.reallocate(block, size, alignment),
+            None => scene.pool()?.allocate(size, alignment),
+        }
+    })
+}
+
+/// As pool_calloc, aligned to a power of two.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_aligned_calloc(
+    pool: *mut pool_t,
+    count: usize,
+    size: usize,
+    alignment: usize,
+) -> *mut c_void {
+    // SAFETY: the header's conventions.
+    let scene = Scene::new("pool_aligned_calloc").on(unsafe { cast::pool(pool) });
+    scene.size(count).size(size).allocate(|scene| {
+        let alignment = check_alignment("alignment", alignment)?;
+        scene.pool()?.allocate_zeroed(count.saturating_mul(size), alignment)
     })
 }
 

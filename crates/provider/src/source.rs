@@ -180,7 +180,7 @@ pub trait Source: Send + Sync {
     }
 
     /// Lengthens a whole allocation, contents and all, and says where it starts now. `None` leaves
-    /// it as it was. Under the chunk map's lock and a pool's.
+    /// it as it was.
     fn remap(&self, _allocation: Range, _len: usize) -> Option<Address> {
         None
     }

@@ -74,6 +74,11 @@ impl RawLock {
         checkers::has_acquired(self);
     }
 
+    pub fn try_acquire(&self) -> bool {
+        let has_it = self.state.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed).is_ok();
+        has_it.then(|| checkers::has_acquired(self)).is_some()
+    }
+
     #[cold]
     fn wait(&self) {
         for _ in 0..SPINS {

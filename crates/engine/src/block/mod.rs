@@ -4,7 +4,7 @@
 
 use crate::cache::Caches;
 use crate::extent::{Extents, Found, State, Usage};
-use crate::map::pages::{self, Entry};
+use crate::map::pages::{self, Entry, Hit};
 use crate::slab::{self, Slab};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
@@ -43,12 +43,12 @@ impl Blocks {
         if route.0.is_some_and(frees) { Ok(()) } else { Err(route) }
     }
 
-    /// The size of a live block, if that takes no lock. Cannot panic.
+    /// A live block of a slab, if finding it takes no lock. Cannot panic.
     #[inline(always)]
-    pub fn size_unlocked(&self, address: Address) -> Option<usize> {
+    pub fn live_unlocked(&self, address: Address) -> Option<Hit<'_>> {
         // SAFETY: the pool is borrowed.
-        let size_by = |entry| unsafe { slab::live_size(entry, self.caches.name(), address) };
-        size_by(pages::direct(address)).or_else(|| size_by(self.route(address).0?))
+        let find_by = |entry| unsafe { slab::find_live(entry, self.caches.name(), address) };
+        find_by(pages::direct(address)).or_else(|| find_by(self.route(address).0?))
     }
 
     /// The live block or loan that holds `address`.
@@ -57,15 +57,8 @@ impl Blocks {
         in_slab.unwrap_or_else(|| self.extents.find(address))
     }
 
-    /// The live block that starts at `address`, if a slab holds that.
-    pub fn block_of_slab(&self, address: Address) -> Option<Result<Range, Cause>> {
-        let entry = self.route(address).0?;
-        // SAFETY: the pool is borrowed.
-        if let Some(len) = unsafe { slab::live_size(entry, self.caches.name(), address) } {
-            return Some(Ok(Range { start: address, len }));
-        }
-        let find = |slab: &Slab| Ok(slab.find(address)?.starting_at(address)?.range);
-        self.caches.with_slab(entry, address, |slab| (find(slab), false))
+    pub fn is_in_slab(&self, address: Address) -> bool {
+        self.live_unlocked(address).is_some() || self.look_at_slab(address, |_| ()).is_some()
     }
 
     /// Frees the live block that starts at `address`.
@@ -78,15 +71,30 @@ impl Blocks {
         })
     }
 
-    /// Makes the live block that starts at `address` tracked or pending, and says what it was.
+    /// Makes the live block that starts at `address` tracked, pending or claimed, and says what it was.
     pub fn set_state(&self, address: Address, state: State) -> Result<Found, Cause> {
         self.change_in_slab(self.route(address), address, |_| state)
             .unwrap_or_else(|| self.extents.set_state(address, state))
     }
 
+    /// Gives a block that the caller has claimed another state. Only a slab's may become free. It
+    /// fails if a free that takes no lock raced with the claim.
+    pub fn end_claim(&self, block: Found, state: State) -> Result<(), Cause> {
+        let start = block.range.start;
+        if !block.is_in_slab {
+            self.extents.force_state(start, state);
+            return Ok(());
+        }
+        let end =
+            |slab: &Slab| (slab.replace_state(start, State::Claimed, state), state == State::Free);
+        let ended = self.route(start).0.and_then(|entry| self.caches.with_slab(entry, start, end));
+        ended.unwrap_or(Err(Cause::DoubleFree(start)))
+    }
+
     /// Makes a pending block live again.
     pub fn revive(&self, block: Address) {
-        self.end_wait_in_slab(block, State::Live).unwrap_or_else(|| self.extents.revive(block));
+        self.end_wait_in_slab(block, State::Live)
+            .unwrap_or_else(|| self.extents.force_state(block, State::Live));
     }
 
     /// Makes a pending block free, and keeps its memory.
@@ -105,7 +113,7 @@ impl Blocks {
         loop {
             let part = self.extents.part_from(from)?;
             let live = match part.usage {
-                Some(Usage::Block { state: State::Live | State::Tracked, .. }) => {
+                Some(Usage::Block { state, .. }) if state.is_live() => {
                     Some(part.range).filter(|block| block.start >= from)
                 }
                 Some(Usage::Slab) => {
@@ -132,10 +140,12 @@ impl Blocks {
         next: impl FnOnce(State) -> State,
     ) -> Option<Result<Found, Cause>> {
         self.caches.with_slab(entry?, address, |slab| {
-            let found = slab.find(address).and_then(|found| found.starting_at(address));
-            let state = found.ok().map(|found| next(found.state));
-            state.inspect(|&state| slab.set_state(address, state));
-            (found, state == Some(State::Free))
+            let found = slab.find(address).and_then(|found| found.to_change_at(address));
+            let changed = found.and_then(|found| {
+                let state = next(found.state);
+                slab.replace_state(address, found.state, state).map(|()| (found, state))
+            });
+            (changed.map(|it| it.0), changed.is_ok_and(|it| it.1 == State::Free))
         })
     }
 

@@ -6,7 +6,7 @@ use super::ring::Ring;
 use crate::books::Books;
 use crate::extent::Extents;
 use crate::policy;
-use crate::slab::{CLASSES, Class, Shelf, Slab};
+use crate::slab::{CLASSES, Class, Slab};
 use pool_base::Address;
 use pool_base::records::{Blank, HeapFull, Item, Owned};
 use pool_base::sync::{AtomicUsize, Cell};
@@ -114,7 +114,7 @@ pub struct SlabRoom {
 
 impl Shortfall {
     fn of(ring: &Ring) -> Self {
-        Self { slabs: ring.len(), has_hollow: !ring.shelf(Shelf::Hollow).is_empty() }
+        Self { slabs: ring.len(), has_hollow: ring.has_hollow() }
     }
 
     pub fn reserve(self, books: &Books) -> Result<SlabRoom, HeapFull> {

@@ -28,6 +28,7 @@ use pool_base::sync::AtomicPtr;
 use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
 use pool_base::sys::lock::RawLock;
 use pool_error::thread::{self, FAST_SLOTS};
+use ring::Ring;
 use slots::{Slot, Slots};
 
 const TABLE_STEP: usize = 16;
@@ -219,14 +220,29 @@ impl Caches {
 
     /// A free block of any thread's, of the smallest class that will do.
     pub fn steal(&self, size: usize, alignment: usize) -> Option<Address> {
-        let smallest = self.class_of(size, alignment)?.index();
+        let classes = self.classes_for(size, alignment)?;
         self.iter().find_map(|cache| {
             let mut rings = cache.rings.lock();
-            let classes = Class::all().skip(smallest);
-            classes
-                .filter(|class| class.size() & (alignment - 1) == 0)
-                .find_map(|class| rings[class.index()].as_mut()?.steal())
+            classes.clone().find_map(|class| rings[class.index()].as_mut()?.steal())
         })
+    }
+
+    /// Backs purged blocks of such a class, of any thread's. Returns whether it did.
+    pub fn restore_any(&self, size: usize, alignment: usize, extents: &Extents) -> bool {
+        let hollow = |cache: &Cache| {
+            let (rings, mut classes) = (cache.rings.lock(), self.classes_for(size, alignment)?);
+            classes.find(|class| rings[class.index()].as_deref().is_some_and(Ring::has_hollow))
+        };
+        self.iter().any(|cache| hollow(cache).is_some_and(|class| cache.restore(class, extents)))
+    }
+
+    fn classes_for(
+        &self,
+        size: usize,
+        alignment: usize,
+    ) -> Option<impl Iterator<Item = Class> + Clone> {
+        let larger = Class::all().skip(self.class_of(size, alignment)?.index());
+        Some(larger.filter(move |class| class.size() & (alignment - 1) == 0))
     }
 
     pub fn each_slab(&self, mut visit: impl FnMut(&Slab)) {

@@ -43,6 +43,10 @@ impl Ring {
         self.current.is_some()
     }
 
+    pub fn has_hollow(&self) -> bool {
+        !self.shelf(Shelf::Hollow).is_empty()
+    }
+
     pub fn shelf(&self, shelf: Shelf) -> &List<Slab> {
         &self.shelves[shelf as usize]
     }

@@ -174,10 +174,9 @@ impl Accounts {
     ) -> Result<Found, Cause> {
         let found = |range, state, is_loan| Ok(Found { range, state, is_loan, is_in_slab: false });
         match extent {
-            Some((
-                range,
-                Some(Usage::Block { state: state @ (State::Live | State::Tracked), .. }),
-            )) => found(range, state, false),
+            Some((range, Some(Usage::Block { state, .. }))) if state.is_live() => {
+                found(range, state, false)
+            }
             Some((range, Some(Usage::Loan))) => found(range, State::Live, true),
             Some((range, Some(Usage::Block { .. }))) if range.start == address => {
                 Err(Cause::DoubleFree(address))

@@ -44,14 +44,8 @@ impl Arena {
     pub fn edit_block(&mut self, address: Address) -> Result<(Edit<'_>, Found), Cause> {
         let (extent, accounts) = (self.extents.find_mut(address), &mut self.accounts);
         let found =
-            accounts.identify(extent.as_deref().map(outline), address)?.starting_at(address)?;
+            accounts.identify(extent.as_deref().map(outline), address)?.to_change_at(address)?;
         Ok((Edit { extent: extent.ok_or(Cause::ForeignPointer)?, accounts }, found))
-    }
-
-    /// A block that was live a moment ago, unless a faulty program has freed it since.
-    pub fn edit_exactly(&mut self, block: Range) -> Result<Edit<'_>, Cause> {
-        let (extent, found) = self.edit_block(block.start)?;
-        if found.range == block { Ok(extent) } else { Err(Cause::DoubleFree(block.start)) }
     }
 
     /// The extent that holds an address which is known to be in a chunk.

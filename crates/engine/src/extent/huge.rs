@@ -176,7 +176,8 @@ impl Extents {
         let step = Range { start: Address(from.0 - left * HUGE_PAGE), len: pages * HUGE_PAGE };
         *to_collapse -= pages as u32;
         // It may have been given back since. If it is purged from now on, the kernel refuses.
-        let is_ours = arena.extents().find(step.start).is_some();
+        let is_ours =
+            arena.extents().find(step.start).is_some_and(|it| it.region().range().covers(step));
         drop(arena);
         let _ = is_ours.then(|| huge_pages::collapse(step));
         DenseSearch::Collapsed

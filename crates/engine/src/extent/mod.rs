@@ -23,16 +23,17 @@ pub use huge::DenseSearch;
 pub use inspect::Part;
 pub use place::{Miss, Request};
 pub use remap::Need;
+pub use resize::Fit;
 pub use thin::Pages;
 pub use usage::{Found, State, Usage};
 
 use crate::books::{Books, Untold};
 use crate::policy;
 use arena::Arena;
-use pool_base::Address;
 use pool_base::sync::AtomicUsize;
 use pool_base::sync::Ordering::Relaxed;
 use pool_base::sys::lock::{Guard, Lock, Rank, RawLock};
+use pool_base::{Address, Range};
 use pool_error::{Cause, Error, Result};
 use pool_provider::MAX_SIZE;
 use pool_provider::registry::Share;
@@ -166,9 +167,16 @@ impl Extents {
         Ok(found)
     }
 
-    /// Makes a pending block live again.
-    pub fn revive(&self, start: Address) {
-        self.arena.lock().edit(start).set_state(State::Live);
+    /// For a block that is pending, or that the caller has claimed.
+    pub fn force_state(&self, start: Address, state: State) {
+        self.arena.lock().edit(start).set_state(state);
+    }
+
+    /// Frees a block that the caller has claimed.
+    pub fn free_claimed(&self, block: Range) -> Result<()> {
+        let mut arena = self.arena.lock();
+        let emptied = arena.edit(block.start).free();
+        self.end_free(arena, block.len, emptied)
     }
 
     /// Makes an extent a hole, and keeps its memory.

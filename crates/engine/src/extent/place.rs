@@ -68,7 +68,7 @@ impl Request {
         let first = hole.fit(self.len, self.alignment)?;
         let Usage::Block { headroom: gap @ 1.., .. } = self.usage else { return Some(first) };
         let beyond_room = (hole.end() - first.start).saturating_sub(self.room);
-        let gap = gap.min(beyond_room & !(self.alignment.max(LINE) - 1));
+        let gap = gap.min(beyond_room) & !(self.alignment.max(LINE) - 1);
         Some(Range { start: first.start + gap, ..first })
     }
 

@@ -72,7 +72,10 @@ impl Extents {
             let mut last = arena.edit(chunk.start + (chunk.len - 1));
             let len = self.provider.round_up(last.range().start - chunk.start);
             let is_free = last.usage().is_none() && last.neighbour(Side::Before).is_some();
-            if is_free && len < chunk.len && self.provider.source().shorten(chunk, len) {
+            let end = Range::between(chunk.start + len.min(chunk.len), chunk.end());
+            let is_purged =
+                !self.provider.traits.commits || last.chunk().run_to_purge(end, end.len).is_none();
+            if is_free && is_purged && end.len > 0 && self.provider.source().shorten(chunk, len) {
                 map.set_len(last.chunk().key(), len);
                 last.shorten_chunk(len);
                 has_shortened = true;

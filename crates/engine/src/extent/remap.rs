@@ -5,7 +5,7 @@
 
 use super::arena::Arena;
 use super::chunk::Chunk;
-use super::{Extents, Fill, Request, Usage};
+use super::{Extents, Fill, Request, State, Usage};
 use crate::map::chunks::{self, ChunkMap};
 use crate::policy;
 use pool_base::records::Side;
@@ -21,41 +21,61 @@ pub enum Need {
 }
 
 impl Extents {
-    /// Gives `None` before it has changed anything. `on_move` runs before anybody else can have the
-    /// old address. Both locks are held across the kernel's call, so nothing can fail after it.
+    /// For a claimed block, which is live at the address that this returns, or else is as it was.
+    /// `on_leave` runs before anybody else can have the old address.
+    ///
+    /// No lock is held across the kernel's call. The chunk is in neither the map nor the arena
+    /// meanwhile, and has the records at hand that it needs to come back.
     #[cold]
-    pub fn remap(&self, old: Range, len: usize, need: Need, on_move: impl Fn()) -> Option<Address> {
+    pub fn remap(
+        &self,
+        old: Range,
+        len: usize,
+        need: Need,
+        on_leave: impl Fn(),
+    ) -> Option<Address> {
         let (heap, traits) = (self.books.heap, &self.provider.traits);
-        if old.len < policy::REMAPPED_FROM || !traits.anonymous || !self.is_conceivable(len) {
+        if !traits.anonymous || !self.is_conceivable(len) {
             return None;
         }
         let moved = self.books.retry(|| {
             self.check_not_halted()?;
-            let mut map = chunks::lock();
-            let mut arena = self.arena.lock();
+            let (mut map, mut arena) = (chunks::lock(), self.arena.lock());
             let Some(grant) = self.plan_remap(&map, &mut arena, old, len, need) else {
                 return Ok(None);
             };
-            arena.accounts.evidence.review();
-            let (mut larger, in_map) = (Chunk::new(heap, traits, grant)?, heap.reserve()?);
+            let (larger, in_map) = (Chunk::new(heap, traits, grant)?, heap.reserve()?);
             let (in_arena, spares) = ((heap.reserve()?, arena.spares(heap)?), arena.spares(heap)?);
-            let (mut block, source) = (arena.edit_exactly(old)?, self.provider.source());
-            // The kernel moves only what has the same advice throughout.
-            block.chunk().sections = block.chunk().reset_advice(&self.provider);
-            let Some(start) = source.remap(block.region().range(), grant.range.len) else {
-                return Ok(None);
-            };
-            on_move();
+            on_leave();
+            let mut block = arena.edit(old.start);
             block.free();
-            let (smaller, range) = (block.remove_chunk(), Range { start, ..grant.range });
+            let mut smaller = block.remove_chunk();
             map.remove(smaller.key());
             smaller.set_searched(false);
-            larger.settle_at(map.insert(in_map, range, self.handle()));
-            arena.accounts.hold(range.len - smaller.backed_bytes());
-            let (mut hole, block) = (arena.add_chunk(in_arena, larger), Range { start, len });
+            drop(map);
+            arena.accounts.evidence.review();
+            let more = grant.range.len - smaller.backed_bytes();
+            let transfer = self.transfers.start(&arena, more);
+            drop(arena);
+
+            // The kernel moves only what has the same advice throughout.
+            smaller.sections = smaller.reset_advice(&self.provider);
+            let moved = self.provider.source().remap(smaller.range(), grant.range.len);
+
+            let (mut chunk, block, state) = match moved {
+                Some(start) => (larger, Range { start, len }, State::Live),
+                None => (smaller, old, State::Claimed),
+            };
+            let (mut map, mut arena) = (chunks::lock(), self.arena.lock());
+            let whole = Range { start: block.start, ..chunk.range() };
+            chunk.settle_at(map.insert(in_map, whole, self.handle()));
+            drop(map);
+            let mut hole = arena.add_chunk(in_arena, chunk);
             self.note_if_untouched(&mut hole, block, Fill::Unknown);
-            hole.carve(spares, block, Usage::LIVE);
-            Ok(Some(start))
+            hole.carve(spares, block, Usage::block(state));
+            arena.accounts.hold(if moved.is_some() { more } else { 0 });
+            transfer.succeed(&arena);
+            Ok(moved)
         });
         moved.ok()?
     }

@@ -1,32 +1,40 @@
 //! Changes the length of an extent where it lies.
 
 use super::arena::Extent;
-use super::{Extents, Fill, Found, Request, Usage};
+use super::{Extents, Fill, Found, Request, State, Usage};
 use crate::policy;
 use pool_base::records::{HeapFull, Side};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
 
+/// With the block as it was.
+pub enum Fit {
+    Done(Found),
+    /// There is more to do, so the caller has claimed it.
+    Claimed(Found),
+}
+
 impl Extents {
-    /// Makes the live block that starts at `address` hold `size` bytes, if that takes no more memory.
-    /// If it has to grow, it grows to `len`. Returns the block as it was, and whether it holds that now.
+    /// Makes the live block that starts at `address` hold `size` bytes, and be no longer than `len`,
+    /// if that takes one step and no more memory.
     #[inline(always)]
-    pub fn fit(&self, address: Address, size: usize, len: usize) -> Result<(Found, bool), Cause> {
+    pub fn fit(&self, address: Address, size: usize, len: usize) -> Result<Fit, Cause> {
         let mut arena = self.arena.lock();
         let (mut extent, found) = arena.edit_block(address)?;
-        if size <= found.range.len {
-            return Ok((found, true));
+        if (size..=len).contains(&found.range.len) {
+            return Ok(Fit::Done(found));
         }
-        let more = Range { start: found.range.end(), len: len - found.range.len };
-        let can_grow = has_room_after(&extent, more.len) && extent.chunk().is_backed(more);
-        if can_grow {
+        let more = Range { start: found.range.end(), len: len.saturating_sub(found.range.len) };
+        if more.len > 0 && has_room_after(&extent, more.len) && extent.chunk().is_backed(more) {
             self.note_if_untouched(&mut extent, more, Fill::Unknown);
             extent.extend(more.len);
+            return Ok(Fit::Done(found));
         }
-        Ok((found, can_grow))
+        extent.set_state(State::Claimed);
+        Ok(Fit::Claimed(found))
     }
 
-    /// Grows a live block to `len` in place, with more memory if need be. Returns whether it did.
+    /// Grows a claimed block to `len` in place, with more memory if need be. Returns whether it did.
     #[cold]
     pub fn extend(&self, block: Range, len: usize) -> bool {
         let more = Range { start: block.end(), len: len - block.len };
@@ -37,16 +45,16 @@ impl Extents {
             let is_at_end = arena.extents().last().is_some_and(|last| {
                 last.range() == block || last.usage().is_none() && last.range().start == more.start
             });
-            let has_room = has_room_after(&*arena.edit_exactly(block)?, more.len);
+            let has_room = has_room_after(&arena.edit(block.start), more.len);
             if !has_room && is_at_end && std::mem::take(&mut may_join) {
                 drop(arena);
                 arena = self.grow_at_end(&Request::new(more.len, 1, Usage::LIVE))?.0;
             }
-            if !has_room_after(&*arena.edit_exactly(block)?, more.len) {
+            if !has_room_after(&arena.edit(block.start), more.len) {
                 return Ok(false);
             }
             let mut arena = self.back(arena, more, Fill::Unknown)?;
-            let mut extent = arena.edit_exactly(block)?;
+            let mut extent = arena.edit(block.start);
             self.note_if_untouched(&mut extent, more, Fill::Unknown);
             extent.extend(more.len);
             Ok(true)
@@ -54,7 +62,7 @@ impl Extents {
         extended.unwrap_or(false)
     }
 
-    /// Cuts a live block down to `len`. One that cannot be made smaller stays as it is. A large cut
+    /// Cuts a claimed block down to `len`. One that cannot be made smaller stays as it is. A large cut
     /// of host memory goes back at once, unless such cuts keep coming.
     pub fn shrink(&self, block: Range, len: usize) {
         let (traits, cut) = (&self.provider.traits, Range::between(block.start + len, block.end()));
@@ -63,7 +71,7 @@ impl Extents {
         }
         let should_purge = self.books.retry(|| {
             let mut arena = self.arena.lock();
-            let mut extent = arena.edit_exactly(block)?;
+            let mut extent = arena.edit(block.start);
             let spares = extent.spares(self.books.heap)?;
             extent.shrink(spares, len);
             let largest = &mut arena.accounts.period.largest_cut;

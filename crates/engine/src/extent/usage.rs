@@ -20,6 +20,14 @@ pub enum State {
     Purged = 4,
     /// Free, but the next that a bin would have taken when its slab was recalled.
     Guarded = 5,
+    /// Live, and being resized. Only that call may free it.
+    Claimed = 6,
+}
+
+impl State {
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Live | Self::Tracked | Self::Claimed)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,5 +73,12 @@ impl Found {
             0 => Ok(self),
             offset => Err(Cause::InteriorPointer { offset, block: self.range }),
         }
+    }
+
+    /// The same, and that no other call has claimed it.
+    #[inline(always)]
+    pub fn to_change_at(self, address: Address) -> Result<Self, Cause> {
+        let found = self.starting_at(address)?;
+        if found.state == State::Claimed { Err(Cause::DoubleFree(address)) } else { Ok(found) }
     }
 }

@@ -18,6 +18,8 @@ pub(super) struct Wanted {
     pub is_loan: bool,
     /// Whether it will be cleared lazily.
     pub is_zeroed: bool,
+    /// Whether a shortage should go to the pressure callback.
+    pub may_ask_host: bool,
     pub stream: Option<StreamId>,
 }
 
@@ -83,10 +85,10 @@ impl Pool {
     /// `alignment` is a power of two.
     #[inline(always)]
     pub fn allocate(&self, size: usize, alignment: usize) -> Result<Address> {
-        Ok(self.allocate_block(size, alignment)?.range.start)
+        Ok(self.allocate_block(&self.want(size, alignment))?.range.start)
     }
 
-    pub fn allocate_zeroed(&self, size: usize) -> Result<Address> {
+    pub fn allocate_zeroed(&self, size: usize, alignment: usize) -> Result<Address> {
         if !self.provider().can_fill() {
             let cause = "the CPU cannot touch this memory and its provider has no fill callback";
             return Err(Cause::NotSupported(cause).into());
@@ -95,14 +97,15 @@ impl Pool {
             // An extent, since only those know which of their pages are still zeros.
             self.check_running()?;
             let Grant { range, dirty } =
-                self.allocate_extent(&Wanted { is_zeroed: true, ..self.want(size, 1) })?;
+                self.allocate_extent(&Wanted { is_zeroed: true, ..self.want(size, alignment) })?;
             if let len @ 1.. = size.min(dirty) {
                 // SAFETY: the start of a block that nobody else has seen.
                 unsafe { self.clear_lazily(Range { len, ..range }, range.len) };
             }
             return Ok(range.start);
         }
-        let Grant { range: Range { start, .. }, dirty } = self.allocate_block(size, 1)?;
+        let Grant { range: Range { start, .. }, dirty } =
+            self.allocate_block(&self.want(size, alignment))?;
         if let len @ 1.. = size.min(dirty) {
             // SAFETY: the start of a block that nobody else has seen.
             unsafe { self.provider().fill(Range { start, len }, 0) }
@@ -148,16 +151,22 @@ impl Pool {
     #[inline(always)]
     pub(super) fn want(&self, size: usize, alignment: usize) -> Wanted {
         let alignment = alignment.max(self.provider().traits.min_alignment);
-        Wanted { size, alignment, is_loan: false, is_zeroed: false, stream: None }
+        Wanted {
+            size,
+            alignment,
+            is_loan: false,
+            is_zeroed: false,
+            may_ask_host: true,
+            stream: None,
+        }
     }
 
     #[inline(always)]
-    pub(super) fn allocate_block(&self, size: usize, alignment: usize) -> Result<Grant> {
+    pub(super) fn allocate_block(&self, wanted: &Wanted) -> Result<Grant> {
         self.check_running()?;
-        let wanted = self.want(size, alignment);
-        match self.allocate_from_slab(size, alignment) {
+        match self.allocate_from_slab(wanted.size, wanted.alignment) {
             Some(start) => Ok(wanted.served_by(start)),
-            None => self.allocate_extent(&wanted),
+            None => self.allocate_extent(wanted),
         }
     }
 

@@ -6,7 +6,9 @@
 use super::{Pool, contain_panic};
 use crate::cache::Scope;
 use crate::map::chunks;
-use crate::policy::{DECAY_PERIOD_MS, IDLE_ALLOWED, LOOSE_FOR_A_THREAD, QUIET_PERIODS};
+use crate::policy::{
+    DECAY_PERIOD_MS, IDLE_ALLOWED, LONGEST_WAIT_MS, LOOSE_FOR_A_THREAD, QUIET_PERIODS,
+};
 use pool_base::Address;
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::sys::{background, clock, side_stack};
@@ -86,6 +88,19 @@ pub(super) fn raw_lock() -> &'static RawLock {
     VISITING.raw()
 }
 
+/// For a fork in a signal handler that has interrupted a call: waits for a visit to end, but not for
+/// long, since it may be waiting for that call. Returns whether it has the lock.
+pub(super) fn try_pausing() -> bool {
+    let deadline = clock::now_ms() + LONGEST_WAIT_MS;
+    while !VISITING.raw().try_acquire() {
+        if clock::now_ms() >= deadline {
+            return false;
+        }
+        clock::nap();
+    }
+    true
+}
+
 /// The child of a fork has no such thread, until it has frees of its own to tell of.
 pub(super) fn note_fork() {
     IS_RUNNING.store(false, SeqCst);
@@ -123,6 +138,7 @@ impl Pool {
 
     fn receive_visit(&self, is_last: bool) {
         self.upkeep.attendance.wants_visits.store(!is_last, Relaxed);
+        self.upkeep.attendance.forget_loose();
         if self.check_usable().is_ok() {
             self.leave_decay_to_the_thread();
             let decayed = self.decay(Scope::Background, if is_last { 0 } else { IDLE_ALLOWED });
@@ -163,8 +179,9 @@ fn run() {
 fn visit_first_from(handle: Address, is_last: bool) -> Option<Address> {
     let (_no_fork, map) = (VISITING.lock(), chunks::lock());
     let enters = |pool: &&Pool| {
-        let Attendance { wants_visits, door, .. } = &pool.upkeep.attendance;
-        wants_visits.load(Relaxed) && door.compare_exchange(OPEN, VISITED, Acquire, Relaxed).is_ok()
+        let Attendance { wants_visits, loose, door, .. } = &pool.upkeep.attendance;
+        (wants_visits.load(Relaxed) || loose.load(Relaxed) > 0)
+            && door.compare_exchange(OPEN, VISITED, Acquire, Relaxed).is_ok()
     };
     let handle = Pool::all_from(&map, handle).find(enters)?.identity().handle;
     drop(map);

@@ -67,6 +67,7 @@ pub extern "C" fn in_child() {
     in_parent();
     background::note_fork();
     let map = chunks::lock();
+    Pool::all_from(&map, Address(0)).for_each(|pool| pool.upkeep.attendance.forget_loose());
     let sound = || Pool::all_from(&map, Address(0)).filter(|pool| !pool.has_poisoned_lock());
     for pool in sound() {
         pool.blocks.extents.abandon_transfers();
@@ -80,6 +81,26 @@ pub extern "C" fn in_child() {
     if !tls::IN_CALLBACK.is_raised() && sound().any(|pool| pool.loans.load(Relaxed) > 0) {
         sound().for_each(|pool| pool.loans.store(0, Relaxed));
         recount_loans(&map);
+    }
+}
+
+/// A fork in a signal handler that has interrupted a call, whose locks it must not wait for. It can
+/// work only if the program has no other thread, so only the library's own is kept out.
+pub struct Interruption {
+    has_paused: bool,
+}
+
+impl Interruption {
+    pub fn before() -> Self {
+        Self { has_paused: background::try_pausing() }
+    }
+
+    pub fn after(self, is_child: bool) {
+        if self.has_paused || is_child {
+            // SAFETY: this thread holds it, or the only other one that could is gone.
+            unsafe { background::raw_lock().release() };
+        }
+        is_child.then(background::note_fork);
     }
 }
 

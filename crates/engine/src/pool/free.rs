@@ -2,7 +2,7 @@
 
 use super::Pool;
 use crate::block::{Freed, Route};
-use crate::extent::Found;
+use crate::extent::{Found, State};
 use crate::map::{chunks, pages};
 use crate::observe::Watcher;
 use crate::slab;
@@ -43,7 +43,27 @@ impl Pool {
 
     /// Frees a block inside an allocating call, which is no place to return a failure.
     pub(super) fn discard(&self, block: Address) {
-        let Err(error) = self.free(block) else { return };
+        self.keep_for_later(self.free(block));
+    }
+
+    /// Frees a block that this thread has claimed. It fails only if another thread has freed it.
+    pub(super) fn free_claimed(&self, block: Found) -> Result<()> {
+        self.keep_for_later(match block.state {
+            State::Tracked => {
+                self.blocks.end_claim(block, State::Pending)?;
+                self.free_tracked(block)
+            }
+            _ if block.is_in_slab => {
+                self.blocks.end_claim(block, State::Free)?;
+                self.after_freeing_in_slab()
+            }
+            _ => self.blocks.extents.free_claimed(block.range).and(self.after_freeing_extent()),
+        });
+        Ok(())
+    }
+
+    fn keep_for_later(&self, freed: Result<()>) {
+        let Err(error) = freed else { return };
         match error.finding().zip(self.watcher.as_deref()) {
             Some((&finding, watcher)) => watcher.defer(finding),
             None => self.health().note_loss(&error),
@@ -83,7 +103,7 @@ impl Pool {
     /// The size of a live block of a slab, if that takes no lock. Cannot panic.
     #[inline(always)]
     pub fn usable_size_fast(&self, address: Address) -> Option<usize> {
-        self.blocks.size_unlocked(address)
+        self.blocks.live_unlocked(address).map(|block| block.size)
     }
 
     pub fn usable_size(&self, address: Address) -> Result<usize> {

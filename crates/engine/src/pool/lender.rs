@@ -86,8 +86,7 @@ impl Pool {
     fn lend(&self, bid: Bid) -> Result<Grant> {
         self.check_running()?;
         self.decay_in_allocation();
-        let (size, alignment) = (bid.least, bid.alignment);
-        let wanted = Wanted { size, alignment, is_loan: true, is_zeroed: false, stream: None };
+        let wanted = Wanted { alignment: bid.alignment, is_loan: true, ..self.want(bid.least, 1) };
         let place = |len| self.place(&wanted.as_request(len), None);
         let wished = (bid.wish > bid.least).then(|| place(bid.wish).ok()).flatten();
         let (Grant { range, dirty }, len) = match wished {

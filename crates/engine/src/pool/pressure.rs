@@ -44,14 +44,20 @@ impl Pool {
     pub(super) fn place_under_pressure(&self, wanted: &Wanted, error: Error) -> Result<Grant> {
         let mut outcome = Err(error);
         while is_short(&outcome) {
-            if self.blocks.extents.is_conceivable(wanted.size) {
-                outcome = self.outwait_transfers(wanted);
+            let is_conceivable = self.blocks.extents.is_conceivable(wanted.size);
+            let is_thorough = !is_conceivable || self.should_look_everywhere(wanted);
+            if is_conceivable {
+                outcome = self.outwait_transfers(wanted, is_thorough);
                 if is_short(&outcome) {
                     outcome = self.outwait_streams(wanted).transpose().unwrap_or(outcome);
                 }
             }
             let shortage = outcome.as_ref().err().filter(|error| error.is_shortage());
             if !shortage.is_some_and(|error| self.host_wants_retry(wanted, error.code())) {
+                // No request fails on a quick look.
+                if is_short(&outcome) && !is_thorough {
+                    return self.outwait_transfers(wanted, true);
+                }
                 break;
             }
             let in_slab = || self.allocate_from_slab(wanted.size, wanted.alignment);
@@ -64,11 +70,11 @@ impl Pool {
     }
 
     /// Tries the last resort, and again if what other threads had in transit may have made room.
-    fn outwait_transfers(&self, wanted: &Wanted) -> Result<Grant> {
+    fn outwait_transfers(&self, wanted: &Wanted, is_thorough: bool) -> Result<Grant> {
         let (extents, mut tries) = (&self.blocks.extents, policy::RETRIES_AFTER_TRANSFERS);
         loop {
             let before = extents.transfers.progress();
-            let error = match self.last_resort(wanted) {
+            let error = match self.last_resort(wanted, is_thorough) {
                 Err(error) if error.is_shortage() => error,
                 outcome => return outcome,
             };
@@ -88,14 +94,14 @@ impl Pool {
         let Some(horizon) = self.streams.fence_all(&self.blocks)? else { return Ok(None) };
         loop {
             let is_more_to_come = self.streams.wait(&self.blocks, horizon)?;
-            let outcome = self.last_resort(wanted);
+            let outcome = self.last_resort(wanted, true);
             if !is_more_to_come || !is_short(&outcome) {
                 return outcome.map(Some);
             }
         }
     }
 
-    fn last_resort(&self, wanted: &Wanted) -> Result<Grant> {
+    fn last_resort(&self, wanted: &Wanted, is_thorough: bool) -> Result<Grant> {
         let (caches, extents) = (&self.blocks.caches, &self.blocks.extents);
         // Collecting scans the whole pool, which is too much to do for every block of a full one.
         if let Some(block) = self.is_stealing.load(Relaxed).then(|| self.steal(wanted)).flatten() {
@@ -103,7 +109,6 @@ impl Pool {
         }
         self.set_stealing(false);
         self.end_quarantine();
-        let is_thorough = self.should_look_everywhere();
         caches.collect(if is_thorough { Scope::LastResort } else { Scope::Pressure }, extents);
         let tries = if is_thorough { usize::MAX } else { policy::HOLES_PER_SHORTAGE };
         let exact = wanted.as_request(extents.exact_size(wanted.size));
@@ -142,9 +147,10 @@ impl Pool {
     }
 
     /// A host that evicts has a shortage for each block, so only one in many may cost a scan.
-    fn should_look_everywhere(&self) -> bool {
+    fn should_look_everywhere(&self, wanted: &Wanted) -> bool {
         let left = &self.upkeep.quick_shortages;
-        let is_due = left.load(Relaxed) == 0 || self.pressure_callback().is_none();
+        let is_due =
+            left.load(Relaxed) == 0 || !wanted.may_ask_host || self.pressure_callback().is_none();
         let next = || self.blocks.extents.totals().used / policy::USAGE_PER_QUICK_SHORTAGE;
         left.store(if is_due { next() } else { left.load(Relaxed).saturating_sub(1) }, Relaxed);
         is_due
@@ -156,12 +162,16 @@ impl Pool {
 
     fn steal(&self, wanted: &Wanted) -> Option<Grant> {
         (!wanted.is_loan && !self.health().is_halted()).then_some(())?;
-        self.blocks.caches.steal(wanted.size, wanted.alignment).map(|start| wanted.served_by(start))
+        let (caches, Wanted { size, alignment, .. }) = (&self.blocks.caches, *wanted);
+        // Purged blocks still have their addresses, which may be what is short.
+        let steal = || caches.steal(size, alignment);
+        let restore = || caches.restore_any(size, alignment, &self.blocks.extents);
+        steal().or_else(|| restore().then(steal)?).map(|start| wanted.served_by(start))
     }
 
-    fn host_wants_retry(&self, wanted: &Wanted, reason: Code) -> bool {
+    pub(super) fn host_wants_retry(&self, wanted: &Wanted, reason: Code) -> bool {
         // A limit can be raised, but nothing that the host frees makes a provider's largest larger.
-        let may_help = wanted.size <= self.provider().largest_allocation();
+        let may_help = wanted.may_ask_host && wanted.size <= self.provider().largest_allocation();
         self.pressure_callback().filter(|_| may_help).is_some_and(
             |PressureCallback { call, function }| {
                 let _inside = tls::IN_PRESSURE_CALLBACK.raise();

@@ -1,79 +1,119 @@
 //! Resizing a block: in place where possible, and otherwise by remapping or copying.
+//!
+//! A resize that takes more than one step *claims* its block first, so that a free which comes
+//! meanwhile is refused. The claim ends with the block's state as it was, or with its free.
 
 use super::Pool;
-use crate::extent::{Found, Need, Request, State, Usage};
+use super::allocate::Wanted;
+use crate::extent::{Fit, Found, Need, Request, State, Usage};
 use crate::policy::{self, GROWS_AS_EXTENT_FROM};
+use crate::slab::{self, Claimed};
+use pool_base::sys::memory;
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
 use pool_provider::{Grant, MAX_SIZE};
 
 impl Pool {
     /// Resizes a block of a slab, if that takes no lock and no callback. Cannot panic.
-    ///
-    /// If the block has moved, the caller must free the old one.
     #[inline(always)]
     pub fn reallocate_fast(&self, address: Address, size: usize) -> Option<Address> {
-        let old_size = self.usable_size_fast(address).filter(|_| !self.health().is_halted())?;
-        if suits(old_size, size) {
+        let old = self.blocks.live_unlocked(address).filter(|_| !self.health().is_halted())?;
+        if suits(old.size, size) {
             return Some(address);
         }
         if size >= GROWS_AS_EXTENT_FROM || !self.provider().traits.host_accessible {
             return None;
         }
-        let moved = self.allocate_fast(size)?;
+        let (len, moved) = (old.size.min(size), self.allocate_fast(size)?);
+        let claim = Claimed::new(old);
         // SAFETY: two live blocks of host memory, each at least that long.
-        unsafe {
-            moved.pointer::<u8>().copy_from_nonoverlapping(address.pointer(), old_size.min(size))
-        };
-        Some(moved)
+        unsafe { moved.pointer::<u8>().copy_from_nonoverlapping(address.pointer(), len) };
+        if claim.is_some_and(Claimed::free) {
+            return Some(moved);
+        }
+        // Another thread has freed it, as the slow path will say.
+        // SAFETY: a block of a slab of this pool's, which nobody else has seen.
+        unsafe { slab::free_unseen(self.blocks.caches.name(), moved) };
+        None
     }
 
-    pub fn reallocate(&self, address: Address, size: usize) -> Result<Address> {
+    /// `alignment` is a power of two.
+    pub fn reallocate(&self, address: Address, size: usize, alignment: usize) -> Result<Address> {
+        let is_aligned = address.padding_to(alignment) == 0;
         // Shrinking never fails, and takes nothing from a provider that has died.
-        if self.health().is_halted() && size <= self.usable_size(address)? {
+        if self.health().is_halted() && is_aligned && size <= self.usable_size(address)? {
             return Ok(address);
         }
         self.check_running()?;
         if size > MAX_SIZE {
             return self.live_block(address).and(Err(Cause::ImpossibleSize.into()));
         }
-        if let Some(watcher) = &self.watcher {
-            return self.reallocate_watched(watcher, address, size);
-        }
+        let (extents, wanted) = (&self.blocks.extents, self.want(size, alignment));
         let explain = |cause: Cause| self.explain(address, cause.into());
-        if let Some(old) = self.blocks.block_of_slab(address) {
-            return self.move_to_fit(old.map_err(explain)?, size);
+        let old = if self.watcher.is_some() || !is_aligned || self.blocks.is_in_slab(address) {
+            self.blocks.set_state(address, State::Claimed).map_err(explain)?
+        } else {
+            match extents.fit(address, size, self.good_size(size)).map_err(explain)? {
+                Fit::Done(found) => return Ok(self.resample(found, size)),
+                Fit::Claimed(found) => found,
+            }
+        };
+        let resized = match &self.watcher {
+            Some(watcher) => self.reallocate_watched(watcher, old, &wanted),
+            None if old.is_in_slab || !is_aligned => self.move_to_fit(old, &wanted),
+            None => self.resize_extent(old, &wanted),
+        };
+        match resized {
+            Ok(Resized::Moved(start)) => Ok(start),
+            Ok(Resized::InPlace) => {
+                self.blocks.end_claim(old, old.state).map_err(explain)?;
+                let is_new_to_a_profile = !old.is_in_slab && self.watcher.is_none();
+                Ok(if is_new_to_a_profile { self.resample(old, size) } else { address })
+            }
+            Err(error) => self.blocks.end_claim(old, old.state).map_err(explain).and(Err(error)),
         }
-        let (extents, len) = (&self.blocks.extents, self.good_size(size));
-        let (found, fits) = extents.fit(address, size, len).map_err(explain)?;
-        if !fits {
-            return self.grow_extent(found, size, len);
-        }
-        // The rest of it may be in use on a stream.
-        if len < found.range.len && !self.streams.has_use_of(address) {
-            extents.shrink(found.range, len);
-            extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
-        }
-        Ok(self.resample(found, size))
     }
 
     #[inline(never)]
-    fn grow_extent(&self, found: Found, size: usize, len: usize) -> Result<Address> {
-        let (extents, old) = (&self.blocks.extents, found.range);
-        let extend = |len| extents.extend(old, len).then(|| self.resample(found, size));
-        let remap = |need| {
-            // A stream's work may still be using the old addresses.
-            (!self.streams.are_in_use()).then_some(())?;
-            let moved = extents.remap(old, len, need, || self.profiler.end(old.start));
-            moved.inspect(|&start| self.profiler.count(&self.blocks, start, size))
-        };
-        if let Some(start) = extend(len).or_else(|| remap(Need::Speed)) {
-            return Ok(start);
+    fn resize_extent(&self, old: Found, wanted: &Wanted) -> Result<Resized> {
+        let (extents, len) = (&self.blocks.extents, self.good_size(wanted.size));
+        if wanted.size <= old.range.len {
+            // The rest of it may be in use on a stream.
+            if !self.streams.has_use_of(old.range.start) {
+                extents.shrink(old.range, len);
+                extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
+            }
+            return Ok(Resized::InPlace);
         }
-        // A shortage may have cleared the way, and less may fit.
-        self.move_to_fit(old, size).or_else(|error| {
-            extend(extents.exact_size(size)).or_else(|| remap(Need::LastResort)).ok_or(error)
-        })
+        let extend = |len| extents.extend(old.range, len).then_some(Resized::InPlace);
+        let remap = |need| self.remap(old.range, len, wanted, need).map(Resized::Moved);
+        loop {
+            if let Some(resized) = extend(len).or_else(|| remap(Need::Speed)) {
+                return Ok(resized);
+            }
+            let error = match self.move_to_fit(old, &Wanted { may_ask_host: false, ..*wanted }) {
+                Err(error) => error,
+                moved => return moved,
+            };
+            // A shortage may have cleared the way, and less may fit.
+            let exact = extents.exact_size(wanted.size);
+            if let Some(resized) = extend(exact).or_else(|| remap(Need::LastResort)) {
+                return Ok(resized);
+            }
+            if !error.is_shortage() || !self.host_wants_retry(wanted, error.code()) {
+                return Err(error);
+            }
+        }
+    }
+
+    fn remap(&self, old: Range, len: usize, wanted: &Wanted, need: Need) -> Option<Address> {
+        // A stream's work may still be using the old addresses.
+        let may_move = old.len >= policy::REMAPPED_FROM
+            && !self.streams.are_in_use()
+            && wanted.alignment <= memory::page_size();
+        may_move.then_some(())?;
+        let moved = self.blocks.extents.remap(old, len, need, || self.profiler.end(old.start));
+        moved.inspect(|&start| self.profiler.count(&self.blocks, start, wanted.size))
     }
 
     /// To a profile, a block that has changed size is a new one.
@@ -85,29 +125,30 @@ impl Pool {
         range.start
     }
 
-    fn move_to_fit(&self, old: Range, size: usize) -> Result<Address> {
-        if size <= old.len {
+    fn move_to_fit(&self, old: Found, wanted: &Wanted) -> Result<Resized> {
+        let (Wanted { size, alignment, .. }, from) = (*wanted, old.range);
+        if size <= from.len && from.start.padding_to(alignment) == 0 {
             // Copying on a device costs more than the bytes are worth.
-            let is_worth_it = !suits(old.len, size) && self.provider().traits.host_accessible;
-            let smaller = is_worth_it.then(|| self.allocate_from_slab(size, 1)).flatten();
-            return smaller
-                .map_or(Ok(old.start), |new| self.move_to(Range { len: size, ..old }, new));
+            let is_worth_it = !suits(from.len, size) && self.provider().traits.host_accessible;
+            let smaller = is_worth_it.then(|| self.allocate_from_slab(size, alignment)).flatten();
+            return smaller.map_or(Ok(Resized::InPlace), |new| self.move_to(old, size, new));
         }
         self.check_can_move()?;
         let new =
-            self.allocate_with_headroom(size).map_or_else(|| self.allocate_block(size, 1), Ok)?;
-        if old.len < policy::MOVED_LAZILY_FROM || !self.is_lazy() {
-            return self.move_to(old, new.range.start);
+            self.allocate_with_headroom(wanted).map_or_else(|| self.allocate_block(wanted), Ok)?;
+        let kept = Range { len: from.len.min(size), ..from };
+        if kept.len < policy::MOVED_LAZILY_FROM || !self.is_lazy() {
+            return self.move_to(old, kept.len, new.range.start);
         }
         // If the new block was resident already, dropping the old one would not lower the peak.
-        let drops_old = old.len >= policy::REMAPPED_FROM && new.dirty < old.len;
-        // SAFETY: two live blocks of this pool, and the old one is freed next.
-        unsafe { self.move_lazily(old, new.range.start, new.dirty, drops_old) };
-        self.discard(old.start);
+        let drops_old = kept.len >= policy::REMAPPED_FROM && new.dirty < kept.len;
+        // SAFETY: two live blocks of this pool, and the old one is claimed and is freed next.
+        unsafe { self.move_lazily(kept, new.range.start, new.dirty, drops_old) };
+        let moved = self.end_move(old, new.range.start);
         if drops_old && self.provider().traits.purges {
-            self.health().defer(self.blocks.extents.purge_hole_over(old));
+            self.health().defer(self.blocks.extents.purge_hole_over(from));
         }
-        Ok(new.range.start)
+        moved
     }
 
     pub(super) fn check_can_move(&self) -> Result<()> {
@@ -117,7 +158,7 @@ impl Pool {
 
     /// A block that has outgrown one place is likely to go on growing. Room in proportion to its
     /// size keeps the bytes copied in proportion too.
-    fn allocate_with_headroom(&self, size: usize) -> Option<Grant> {
+    fn allocate_with_headroom(&self, &Wanted { size, alignment, .. }: &Wanted) -> Option<Grant> {
         let (extents, traits) = (&self.blocks.extents, &self.provider().traits);
         if size < GROWS_AS_EXTENT_FROM || traits.chunk_per_block || !extents.is_conceivable(size) {
             return None;
@@ -134,19 +175,30 @@ impl Pool {
         };
         let usage = Usage::Block { state: State::Live, headroom, is_cleared: false };
         self.decay_in_allocation();
-        let request = Request { room, ..Request::new(len, traits.min_alignment, usage) };
-        let block = self.place(&request, None).ok()?;
+        let block =
+            self.place(&Request { room, ..Request::new(len, alignment, usage) }, None).ok()?;
         self.profiler.count(&self.blocks, block.range.start, size);
         Some(block)
     }
 
-    /// Copies `old`, and frees whichever block is not needed any more.
-    pub(super) fn move_to(&self, old: Range, new: Address) -> Result<Address> {
-        // SAFETY: two live blocks of this pool, and the new one is at least as long.
-        unsafe { self.provider().copy(old, new) }.inspect_err(|_| self.discard(new))?;
-        self.discard(old.start);
-        Ok(new)
+    /// Copies the first `len` bytes of a claimed block, and frees whichever is not needed any more.
+    pub(super) fn move_to(&self, old: Found, len: usize, new: Address) -> Result<Resized> {
+        // SAFETY: two live blocks of this pool, each at least that long.
+        unsafe { self.provider().copy(Range { len, ..old.range }, new) }
+            .inspect_err(|_| self.discard(new))?;
+        self.end_move(old, new)
     }
+
+    fn end_move(&self, old: Found, new: Address) -> Result<Resized> {
+        self.free_claimed(old).inspect_err(|_| self.discard(new))?;
+        Ok(Resized::Moved(new))
+    }
+}
+
+pub(super) enum Resized {
+    /// The block is still claimed.
+    InPlace,
+    Moved(Address),
 }
 
 /// Whether a block of a slab is large enough for `size`, and not worth leaving for a smaller one.

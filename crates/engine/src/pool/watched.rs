@@ -2,9 +2,11 @@
 
 use super::Pool;
 use super::allocate::Wanted;
+use super::reallocate::Resized;
+use crate::extent::Found;
 use crate::observe::Watcher;
 use crate::policy::GUARD;
-use pool_base::{Address, Range};
+use pool_base::Address;
 use pool_error::{Cause, History, Result};
 use pool_provider::Grant;
 
@@ -59,29 +61,33 @@ impl Pool {
     pub(super) fn reallocate_watched(
         &self,
         watcher: &Watcher,
-        address: Address,
-        size: usize,
-    ) -> Result<Address> {
-        let (extents, extent) = (&self.blocks.extents, self.live_block(address)?.range);
-        let (old, wanted) = (watcher.usable(extent), self.want(size, 1));
+        claimed: Found,
+        wanted: &Wanted,
+    ) -> Result<Resized> {
+        let (extents, extent, size) = (&self.blocks.extents, claimed.range, wanted.size);
+        let (old, is_aligned) =
+            (watcher.usable(extent), extent.start.padding_to(wanted.alignment) == 0);
         let resize_in_place = || {
             let len = extent.len.max(extents.exact_size(size));
-            (len == extent.len || extents.extend(extent, len)) && watcher.resize(address, size, len)
+            is_aligned
+                && (len == extent.len || extents.extend(extent, len))
+                && watcher.resize(extent.start, size, len)
         };
         if !self.provider().traits.host_accessible && resize_in_place() {
-            return Ok(address);
+            return Ok(Resized::InPlace);
         }
-        let moved = if size <= old.len {
+        let shrinks = is_aligned && size <= old.len;
+        let new = if shrinks {
             // Shrinking never fails, so it is no reason to call the pressure callback.
-            let new = self.place_guarded(&wanted).ok_or_else(|| Cause::ImpossibleSize.into());
-            new.and_then(|new| self.watch(watcher, new, &wanted).map(|()| new))
+            let new = self.place_guarded(wanted).ok_or_else(|| Cause::ImpossibleSize.into());
+            new.and_then(|new| self.watch(watcher, new, wanted).map(|()| new))
                 .inspect(|&new| self.profiler.count(&self.blocks, new, size))
         } else {
-            self.check_can_move().and_then(|()| self.allocate(size, 1))
+            self.check_can_move().and_then(|()| self.allocate(size, wanted.alignment))
         };
-        moved
-            .and_then(|new| self.move_to(Range { len: old.len.min(size), ..old }, new))
-            .or_else(|error| (resize_in_place() || size <= old.len).then_some(address).ok_or(error))
+        new.and_then(|new| self.move_to(claimed, old.len.min(size), new)).or_else(|error| {
+            (resize_in_place() || shrinks).then_some(Resized::InPlace).ok_or(error)
+        })
     }
 
     fn place_guarded(&self, wanted: &Wanted) -> Option<Address> {

@@ -29,7 +29,7 @@ impl Class {
         if has_class { Self::of(last_byte + 1) } else { None }
     }
 
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
         (0..CLASSES as u8).map(Self)
     }
 

@@ -32,11 +32,37 @@ pub unsafe fn free_run(pool: Address, blocks: &[Address]) -> usize {
     done
 }
 
-/// The size of such a block.
+/// Such a block, which stays as it is.
 #[inline(always)]
-pub unsafe fn live_size(entry: &Entry, pool: Address, address: Address) -> Option<usize> {
+pub unsafe fn find_live<'a>(entry: &Entry, pool: Address, address: Address) -> Option<Hit<'a>> {
     // SAFETY: the caller's promise.
-    unsafe { entry.find(pool, address) }.filter(is_live).map(|hit| hit.size)
+    unsafe { entry.find(pool, address) }.filter(is_live)
+}
+
+/// Frees a block that a bin has just given. If its slab has been recalled and shelved since, the
+/// block stays live: this is only for a program that has freed a block during its resize.
+#[cold]
+pub unsafe fn free_unseen(pool: Address, address: Address) {
+    // SAFETY: the caller's promise.
+    pages::lookup(pool, address)
+        .inspect(|entry| _ = unsafe { free_unlocked(entry, pool, address) });
+}
+
+/// A block that this thread is moving, with no lock held.
+pub struct Claimed<'a>(Hit<'a>);
+
+impl<'a> Claimed<'a> {
+    #[inline(always)]
+    pub fn new(hit: Hit<'a>) -> Option<Self> {
+        is_live(&hit).then(|| hit.state.store(State::Claimed as u8, Relaxed)).map(|()| Self(hit))
+    }
+
+    /// Returns `false` if another call, which raced with the claim, has freed it.
+    #[inline(always)]
+    pub fn free(self) -> bool {
+        let (claimed, free) = (State::Claimed as u8, State::Free as u8);
+        self.0.state.compare_exchange(claimed, free, Release, Relaxed).is_ok()
+    }
 }
 
 #[inline(always)]

@@ -8,7 +8,7 @@ mod states;
 mod thin;
 
 pub use class::{CLASSES, Class};
-pub use free::{free_run, free_unlocked, live_size};
+pub use free::{Claimed, find_live, free_run, free_unlocked, free_unseen};
 pub use plan::{Plan, first_bypasses, uses_slabs};
 pub use states::{GROUP, States};
 
@@ -181,6 +181,7 @@ impl Slab {
         match state.load(Relaxed) {
             now if now == State::Live as u8 => found(State::Live),
             now if now == State::Tracked as u8 => found(State::Tracked),
+            now if now == State::Claimed as u8 => found(State::Claimed),
             now if now != State::Fresh as u8 && range.start == address => {
                 Err(Cause::DoubleFree(address))
             }
@@ -191,6 +192,13 @@ impl Slab {
     /// For a block of the slab's that has been offered.
     pub fn set_state(&self, block: Address, state: State) {
         self.block_at(block).expect("the block is the slab's").1.store(state as u8, Release);
+    }
+
+    /// The same, unless a free that takes no lock has just changed it from `old`.
+    pub fn replace_state(&self, block: Address, old: State, new: State) -> Result<(), Cause> {
+        let (_, state) = self.block_at(block).ok_or(Cause::DoubleFree(block))?;
+        let replaced = state.compare_exchange(old as u8, new as u8, Release, Relaxed);
+        replaced.map(drop).map_err(|_| Cause::DoubleFree(block))
     }
 
     pub fn first_free(&self) -> Option<Address> {
@@ -270,7 +278,7 @@ impl Slab {
     /// No other thread is in the pool.
     pub unsafe fn free_all(&self) {
         if self.has_purged() {
-            let taken = [State::Live, State::Tracked, State::Pending].into_iter();
+            let taken = [State::Live, State::Tracked, State::Pending, State::Claimed].into_iter();
             return taken
                 .for_each(|from| _ = self.change_all(0..self.offered.into(), from, State::Free));
         }

@@ -39,11 +39,7 @@ impl TestPool {
     }
 
     fn realloc(&self, old: Address, size: usize) -> Result<Address> {
-        match self.reallocate_fast(old, size) {
-            Some(new) if new == old => Ok(new),
-            Some(new) => self.release(old).map(|()| new),
-            None => self.reallocate(old, size),
-        }
+        self.reallocate_fast(old, size).map_or_else(|| self.reallocate(old, size, 1), Ok)
     }
 
     fn limit(&self) -> usize {

@@ -106,7 +106,7 @@ impl<'a> Model<'a> {
                 let start = self
                     .pool
                     .allocate_zeroed_fast(size)
-                    .map_or_else(|| self.pool.allocate_zeroed(size), Ok);
+                    .map_or_else(|| self.pool.allocate_zeroed(size, 1), Ok);
                 assert!(start.iter().all(|&start| {
                     // SAFETY: a new block.
                     unsafe { bytes(Range { start, len: size }) }
