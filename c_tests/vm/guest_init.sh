@@ -12,6 +12,8 @@ mkdir -p /dev/shm /mnt/disk /mnt/dax
 mount -t tmpfs tmpfs /dev/shm
 mount -t tmpfs tmpfs /tmp
 
+# Under this setting, sparse memory stays small only if the library refuses huge pages.
+echo always >/sys/kernel/mm/transparent_hugepage/enabled
 # Faults still get huge pages. But tests are slow enough here for khugepaged to come by, and what it
 # fills in would be counted as the library's resident memory.
 echo 0 >/sys/kernel/mm/transparent_hugepage/khugepaged/max_ptes_none
