@@ -17,7 +17,8 @@ PRELOAD_CXX := $(CXX) -std=gnu++17 -fsized-deallocation $(PRELOAD_FLAGS)
 PRELOAD_LIBS := $(POOL_LIBS) -Wl,-rpath,'$$ORIGIN' -ldl
 PRELOAD_HEADERS := $(wildcard $(PRELOAD_TESTS)/*/*.h $(PRELOAD_TESTS)/*/*.hpp c_tests/support/*.h) \
   include/pool.h
-PRELOAD_SUPPORT := $(addprefix $(PRELOAD_BUILD)/,harness.o fixtures.o footprint.o process.o preload.o)
+PRELOAD_SUPPORT := $(addprefix $(PRELOAD_BUILD)/,harness.o fixtures.o footprint.o process.o \
+  residency.o preload.o)
 PRELOAD_ALONE := $(addprefix $(PRELOAD_BUILD)/,early_and_late many_keys replacer)
 PRELOAD_HOSTS := $(addprefix $(PRELOAD_BUILD)/,host replacing_host)
 
@@ -31,7 +32,7 @@ preload_suite = log=$(PRELOAD_BUILD)/$(1).log; \
   test-preload-quick
 
 test-preload: test-preload-linking test-preload-alone \
-    $(addprefix $(PRELOAD_BUILD)/,like_glibc operators own plugin.so)
+    $(addprefix $(PRELOAD_BUILD)/,like_glibc operators own plugin.so large_tls.so)
 	@$(call preload_suite,like_glibc,libc.so.6,)
 	@$(call preload_suite,like_glibc,libpool_malloc.so,$(PRELOAD_PATH))
 	@$(call preload_suite,operators,libc.so.6,)
@@ -69,7 +70,8 @@ $(PRELOAD_BUILD)/like_glibc $(PRELOAD_BUILD)/own: $(PRELOAD_SUPPORT) $(LIBRARY)
 $(PRELOAD_BUILD)/operators: $(PRELOAD_TESTS)/cpp/operators.cpp $(PRELOAD_SUPPORT) $(LIBRARY)
 	$(PRELOAD_CXX) -rdynamic $< $(PRELOAD_SUPPORT) $(PRELOAD_LIBS) -o $@
 
-$(PRELOAD_BUILD)/plugin.so: $(PRELOAD_TESTS)/support/plugin.c
+$(PRELOAD_BUILD)/plugin.so $(PRELOAD_BUILD)/large_tls.so: $(PRELOAD_BUILD)/%.so: \
+    $(PRELOAD_TESTS)/support/%.c
 	@mkdir -p $(@D)
 	$(PRELOAD_CC) -shared -fPIC $< -o $@
 
