@@ -24,7 +24,7 @@ static size_t burst(pool_t *pool, size_t size) {
 static void wait_for_return(size_t before) { EVENTUALLY_LE(growth_since(before), LEFT); }
 
 static void free_in_some_order(size_t index) {
-  size_t size = (size_t[]){200, 5000, 100 * KIB, 3 * MIB}[index / 3], before;
+  size_t size = (size_t[]){600, 5000, 100 * KIB, 3 * MIB}[index / 3], before;
   pool_t *pool = new_pool(NULL);
   blocks_t blocks = allocate_touched(pool, BURST, size, &before);
   if (index % 3 == 2) shuffle(blocks);
