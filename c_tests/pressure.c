@@ -161,3 +161,37 @@ TEST(the_callback_may_allocate_and_trim_another_pool) {
   BLOCK(pool_malloc(new_pool(mock->provider, .on_pressure = trim_other, .user = &seen), 8 * MIB));
   CHECK_EQ(seen.calls, 1);
 }
+
+static bool decline(void *user, pool_t *pool, size_t size, pool_result_t reason) {
+  (void)user, (void)pool, (void)size, (void)reason;
+  return false;
+}
+
+TEST(no_request_fails_before_the_pool_has_looked_everywhere) {
+  pool_t *pool = new_pool(NULL, .limit = 64 * MIB, .on_pressure = decline);
+  void *first = BLOCK(pool_malloc(pool, 12 * MIB)), *second = BLOCK(pool_malloc(pool, 12 * MIB));
+  BLOCK(pool_malloc(pool, 36 * MIB));
+  CHECK_NO_BLOCK(pool_malloc(pool, 20 * MIB), POOL_ERROR_LIMIT_EXCEEDED);
+  BLOCK(pool_realloc(pool, first, MIB));
+  BLOCK(pool_realloc(pool, second, MIB));
+  BLOCK(pool_malloc(pool, 20 * MIB));
+}
+
+static size_t refilled;
+
+static void fill_with_kibibytes(void *pool) { refilled = exhaust(pool, KIB).count; }
+
+TEST(blocks_whose_pages_were_purged_serve_any_thread) {
+  provider_t *segment;
+  provider_file_options_t options = {.struct_size = sizeof options, .size = 16 * MIB};
+  CHECK_OK(provider_create_shared_memory(NULL, &options, &segment));
+  pool_t *pool = new_pool(segment);
+  blocks_t blocks = exhaust(pool, KIB);
+  size_t freed = 0;
+  for (size_t i = 0; i < blocks.count; i++) {
+    if (i % 20) freed += pool_free(pool, blocks.at[i]) == POOL_SUCCESS;
+  }
+  CHECK_OK(pool_trim(pool, 0));
+  on_new_thread(fill_with_kibibytes, pool);
+  CHECK_GE(refilled, freed);
+}

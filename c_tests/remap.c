@@ -124,3 +124,75 @@ TEST(so_is_one_that_the_program_has_advised_in_part) {
   CHECK_EQ(madvise(block + 2 * MIB, 2 * MIB, MADV_DONTDUMP), 0);
   grow(pool, block, LARGER);
 }
+
+static void *other_block;
+
+static void use_the_pools(void *pool) {
+  CHECK_OK(pool_free(NULL, BLOCK(pool_malloc(pool, MIB))));
+  CHECK_OK(pool_trim(pool, 0));
+  CHECK_OK(pool_destroy(new_pool(NULL)));
+}
+
+static pool_t *remapping_pool;
+static size_t interruptions;
+
+static void work_as_another_thread(void *pool) {
+  use_the_pools(pool);
+  CHECK_NE(pool_free(pool, other_block), POOL_SUCCESS);
+  in_child(use_the_pools, pool);
+}
+
+static bool work_during_mremap(const char *name, const uintptr_t arguments[6], intptr_t *result) {
+  (void)arguments;
+  if (strcmp(name, "mremap") != 0) return false;
+  on_new_thread(work_as_another_thread, remapping_pool);
+  *result = -ENOMEM;
+  return interruptions++ > 0;
+}
+
+// The kernel agrees the first time, and refuses the second.
+TEST(other_threads_allocate_and_fork_meanwhile_but_cannot_free_it) {
+  seam_install(work_during_mremap);
+  remapping_pool = new_pool(NULL);
+  other_block = new_large(remapping_pool);
+  other_block = grow(remapping_pool, other_block, LARGER);
+  CHECK_OK(pool_free(remapping_pool, grow(remapping_pool, other_block, 2 * LARGER)));
+  CHECK_EQ(interruptions, 2);
+  CHECK_OK(pool_trim(remapping_pool, 0));
+  CHECK_EQ(stats_of(remapping_pool).reserved_bytes, 0);
+}
+
+static void *grow_several(void *pool) {
+  for (int round = 0; round < 30; round++) {
+    char *block = new_large(pool);
+    for (size_t size = LARGER; size < 4 * LARGER; size += size / 2) block = grow(pool, block, size);
+    CHECK_OK(pool_free(NULL, block));
+    CHECK_OK(pool_trim(pool, 0));
+  }
+  return NULL;
+}
+
+TEST(two_threads_take_each_others_old_addresses) {
+  pool_t *pool = new_pool(NULL);
+  on_two_threads(grow_several, pool);
+  CHECK_OK(pool_trim(pool, 0));
+  CHECK_EQ(stats_of(pool).reserved_bytes, 0);
+}
+
+static size_t pleas;
+
+static bool raise_limit(void *user, pool_t *pool, size_t size, pool_result_t reason) {
+  (void)user, (void)size, (void)reason;
+  pleas++;
+  return pool_set_limit(pool, 2 * LARGER + MIB) == POOL_SUCCESS;
+}
+
+TEST(the_pressure_callback_hears_only_of_a_true_shortage) {
+  pool_t *pool = new_pool(NULL, .limit = 100 * MIB, .on_pressure = raise_limit);
+  char *block = new_large(pool);
+  CHECK_OK(pool_free(pool, BLOCK(pool_malloc(pool, 30 * MIB))));
+  block = grow(pool, block, LARGER);
+  CHECK_EQ(pleas, 0);
+  grow(pool, block, 2 * LARGER);
+  CHECK_EQ(pleas, 1);
+}

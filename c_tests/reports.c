@@ -46,7 +46,7 @@ TEST(the_table_has_each_class_chunk_and_provider) {
   *end = '\0';
   CHECK_CONTAINS(table, "Pool \"line\\nbreak\" on provider \"fallback\"\n Reserved 26 MiB");
   CHECK_CONTAINS(table, " Live 24 MiB in 103 blocks\n");
-  CHECK_CONTAINS(table, "\n 48 1 100 412 4.6 KiB 24 KiB\n own extent 0 3 0 24 MiB 24 MiB\n");
+  CHECK_CONTAINS(table, "\n 48 1 100 156 4.6 KiB 12 KiB\n own extent 0 3 0 24 MiB 24 MiB\n");
   CHECK_CONTAINS(table, " 24 MiB 24 MiB 24 MiB 0 0 B \"far\"\n");
   CHECK_CONTAINS(table, "\n 1 2 MiB 4.6 KiB 0 B \"near\"\n 1 24 MiB 24 MiB 0 B \"far\"\n");
 }

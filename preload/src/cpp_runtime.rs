@@ -7,6 +7,7 @@ use libc::{RTLD_LAZY, RTLD_NOLOAD, dl_phdr_info};
 use pool_base::Address;
 use pool_base::sys::tls;
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// By name, which also finds one that only a plugin has loaded. The last is for a program whose
 /// runtime is linked statically, and which catches another copy's exceptions all the same.
@@ -41,6 +42,14 @@ pub fn is_loaded() -> bool {
 /// runs no constructor before its time.
 pub fn next_definition(symbol: &CStr) -> Option<Address> {
     lookup(libc::RTLD_NEXT, symbol).filter(|&next| any_runtime(&|module| holds(module, next)))
+}
+
+/// The definition after this library's, which is looked up once and kept in `memory`.
+pub fn remembered_next(memory: &AtomicUsize, symbol: &CStr) -> Option<Address> {
+    if memory.load(Relaxed) == 0 {
+        memory.store(lookup(libc::RTLD_NEXT, symbol)?.0, Relaxed);
+    }
+    Some(Address(memory.load(Relaxed)))
 }
 
 fn holds(module: &dl_phdr_info, address: Address) -> bool {

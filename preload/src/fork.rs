@@ -1,8 +1,8 @@
 //! Takes the locks round a fork, when and where glibc would take its own malloc's.
 
 use crate::{cpp_runtime, statistics};
-use pool_base::sys::process;
-use pool_engine::fork as pools;
+use pool_base::sys::{process, tls};
+use pool_engine::fork::{self as pools, Interruption};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 static IS_ONLY_THREAD: AtomicPtr<AtomicU8> = AtomicPtr::new(std::ptr::null_mut());
 /// Of the fork in progress. Threads that fork at once all write the same.
 static HAS_LOCKED: AtomicBool = AtomicBool::new(false);
+
+static HAS_PAUSED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     fn _IO_list_lock();
@@ -23,13 +25,24 @@ pub fn install_handlers() {
         .inspect(|flag| IS_ONLY_THREAD.store(flag.pointer(), Relaxed));
 }
 
-/// A lone thread takes no lock, so it may fork in a signal handler that has interrupted malloc.
+/// As a crash handler's fork may. glibc allows that in a program with one thread, which the
+/// background thread must not spoil.
+fn has_interrupted_malloc() -> bool {
+    tls::CALL_FRAME.is_raised()
+}
+
+fn end_interruption(is_child: bool) {
+    Interruption { has_paused: HAS_PAUSED.load(Relaxed) }.after(is_child);
+}
+
 extern "C" fn before() {
     // SAFETY: null, or a byte of the C library's.
     let flag = unsafe { IS_ONLY_THREAD.load(Relaxed).as_ref() };
     let must_lock = flag.is_none_or(|flag| flag.load(Relaxed) == 0);
     HAS_LOCKED.store(must_lock, Relaxed);
-    if must_lock {
+    if has_interrupted_malloc() {
+        HAS_PAUSED.store(Interruption::before().has_paused, Relaxed);
+    } else if must_lock {
         // fork takes the lock on the list of streams after the handlers have run, and its holder
         // may be waiting for a thread that is in malloc. So take it first. It is recursive.
         // SAFETY: one of the two below undoes it.
@@ -39,7 +52,9 @@ extern "C" fn before() {
 }
 
 extern "C" fn in_parent() {
-    if HAS_LOCKED.load(Relaxed) {
+    if has_interrupted_malloc() {
+        end_interruption(false);
+    } else if HAS_LOCKED.load(Relaxed) {
         pools::in_parent();
         // SAFETY: `before` took it.
         unsafe { _IO_list_unlock() };
@@ -47,7 +62,9 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    if HAS_LOCKED.load(Relaxed) {
+    if has_interrupted_malloc() {
+        end_interruption(true);
+    } else if HAS_LOCKED.load(Relaxed) {
         pools::in_child();
         // SAFETY: this is the only thread.
         unsafe { _IO_list_resetlock() };

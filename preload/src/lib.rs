@@ -17,9 +17,14 @@ mod rust_allocator;
 
 mod boundary;
 
-mod malloc;
-
 mod cpp_runtime;
+
+mod atfork;
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod deep_binding;
+
+mod malloc;
 
 mod operators;
 

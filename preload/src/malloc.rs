@@ -2,6 +2,7 @@
 //!
 //! As in `libpool.so`, each tries a path that cannot panic, and tail-calls a cold function.
 
+use crate::atfork;
 use crate::boundary::guard;
 use crate::heaps::{self, PROGRAM};
 use nix::errno::Errno;
@@ -104,6 +105,9 @@ extern "C" fn malloc_after_miss(size: usize) -> *mut c_void {
 #[cold]
 #[inline(never)]
 extern "C" fn malloc_slowly(size: usize) -> *mut c_void {
+    if atfork::is_list(Address(0)) {
+        return or_no_memory(atfork::resize_list(size));
+    }
     or_no_memory(allocate_slowly("malloc", size, 1))
 }
 
@@ -178,6 +182,9 @@ fn resize(block: *mut c_void, size: usize) -> *mut c_void {
 #[inline(never)]
 extern "C" fn realloc_slowly(block: *mut c_void, size: usize) -> *mut c_void {
     let block = Address::of(block);
+    if atfork::is_list(block) {
+        return or_no_memory(atfork::resize_list(size));
+    }
     or_no_memory(guard("realloc", [Pointer(block), Size(size)], || match size {
         0 => heaps::free(block).map(|()| Address(0)),
         _ => heaps::with_owner(block, |pool, block| pool.reallocate(block, size, 1)),
@@ -202,7 +209,10 @@ extern "C" fn free_after_miss(block: *mut c_void) {
 /// Reached by jumps, so that a report's backtrace starts in the program.
 #[inline(never)]
 extern "C" fn free_with_lock(block: *mut c_void, route: Route) {
-    free_slowly("free", Address::of(block), route);
+    // glibc frees that list only at exit, for a leak checker.
+    if !atfork::is_list(Address::of(block)) {
+        free_slowly("free", Address::of(block), route);
+    }
 }
 
 #[inline(always)]

@@ -1,6 +1,5 @@
 //! What happens once in a process.
 
-use once_cell::sync::OnceCell;
 use pool_base::Text;
 use pool_engine::{allow_background_thread, fork, halt_doomed_pools};
 use pool_error::panic;
@@ -9,6 +8,7 @@ use pool_error::thread::report;
 use pool_model as pipeline;
 use pool_provider::on_fatal_fault;
 use pool_share::import;
+use std::sync::OnceLock;
 
 /// What the environment asks of every pool.
 pub struct Settings {
@@ -16,7 +16,7 @@ pub struct Settings {
     pub picture_path: Option<Text<1024>>,
 }
 
-static SETTINGS: OnceCell<Settings> = OnceCell::new();
+static SETTINGS: OnceLock<Settings> = OnceLock::new();
 
 pub fn is_debugging_all() -> bool {
     SETTINGS.get().is_some_and(|settings| settings.is_debug)

@@ -2,19 +2,19 @@
 
 use super::symbols::Resolver;
 use super::trace::Trace;
-use once_cell::sync::OnceCell;
 use pool_base::records::{Map, library_heap};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::sys::tls;
 use pool_base::{Address, Range, Text};
 use std::fmt;
+use std::sync::OnceLock;
 
 /// With both of them, a message still fits.
 const MAX_FRAME_IN_MESSAGE: usize = 250;
 
 /// By hash or, where that is taken, the next number that is not.
 static SITES: Lock<Map<u64, Site>> = Lock::new(Rank::Sites, Map::new());
-static HIDDEN_CODE: OnceCell<Range> = OnceCell::new();
+static HIDDEN_CODE: OnceLock<Range> = OnceLock::new();
 
 /// A call stack, interned.
 #[derive(Clone, Copy)]

@@ -2,14 +2,14 @@
 
 use super::Provider;
 use super::registry::REGISTRY;
-use once_cell::sync::OnceCell;
 use pool_error::Fault;
 use std::cell::UnsafeCell;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 /// What halts the pools, which this folder does not know.
-static ON_FATAL: OnceCell<fn()> = OnceCell::new();
+static ON_FATAL: OnceLock<fn()> = OnceLock::new();
 
 pub fn on_fatal_fault(halt_pools: fn()) {
     ON_FATAL.get_or_init(|| halt_pools);

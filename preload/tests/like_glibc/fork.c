@@ -83,11 +83,53 @@ static void fork_and_wait(int signal) {
 }
 
 // As a crash handler does. glibc allows it in a program with one thread.
-TEST(from_a_signal_handler_that_interrupts_malloc) {
+static void interrupt_malloc_with_forks(void) {
   signal(SIGPROF, fork_and_wait);
   set_timer();
   while (forks < 40) {
     churn(forks);
     CHECK_GT(live_bytes(), 0);
   }
+}
+
+TEST(from_a_signal_handler_that_interrupts_malloc) { interrupt_malloc_with_forks(); }
+
+TEST(so_it_may_after_much_has_been_freed) {
+  void *blocks[20];
+  for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = BLOCK(malloc(MIB));
+  for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
+  interrupt_malloc_with_forks();
+}
+
+static atomic_bool has_begun;
+static atomic_size_t handlers_run;
+
+static void begin(void) { has_begun = true; }
+static void count_handler(void) { handlers_run++; }
+
+enum { HANDLERS = 3000 };
+
+static void *add_handlers(void *unused) {
+  while (!has_begun) {}
+  for (int i = 0; i < HANDLERS; i++) CHECK_EQ(pthread_atfork(NULL, count_handler, NULL), 0);
+  is_over = true;
+  return unused;
+}
+
+static void do_nothing(void *unused) { (void)unused; }
+
+static void fork_while_handlers_are_added(void *unused) {
+  pthread_t thread;
+  CHECK_EQ(pthread_atfork(begin, NULL, NULL), 0);
+  CHECK_EQ(pthread_create(&thread, NULL, add_handlers, NULL), 0);
+  while (!is_over) in_child(do_nothing, unused);
+  pthread_join(thread, NULL);
+  handlers_run = 0;
+  in_child(do_nothing, unused);
+  CHECK_EQ(handlers_run, HANDLERS);
+}
+
+// Each process has a list of its own, which grows only a few times.
+TEST(while_a_thread_adds_thousands_of_handlers) {
+  for (int round = 0; round < 300; round++) in_child(fork_while_handlers_are_added, NULL);
 }

@@ -1,6 +1,7 @@
 //! A thread that nobody joins, which may be started from inside `free`.
 
 use super::seam::{self, Result};
+use super::tls;
 use crate::{Address, Range};
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -38,6 +39,8 @@ pub fn spawn(body: fn()) -> Result {
             }
         }
     };
+    // What the C library allocates for it is not the program's, so no fast path may serve that.
+    let _ours = (tls::MALLOC_IS_OURS.raise(), tls::FAST_SLOT.replace(0));
     let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
     let created = seam::call_once(c"pthread_create", &[], create);
     let _ = before.and_then(|before| before.thread_set_mask());

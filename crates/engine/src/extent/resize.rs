@@ -36,7 +36,11 @@ impl Extents {
 
     /// Grows a claimed block to `len` in place, with more memory if need be. Returns whether it did.
     #[cold]
-    pub fn extend(&self, block: Range, len: usize) -> bool {
+    pub fn extend(&self, start: Address, len: usize) -> bool {
+        let block = self.arena.lock().edit(start).range();
+        if len <= block.len {
+            return true;
+        }
         let more = Range { start: block.end(), len: len - block.len };
         let mut may_join = self.provider.traits.joins;
         let extended = self.books.retry(|| {

@@ -87,7 +87,7 @@ pub extern "C" fn in_child() {
 /// A fork in a signal handler that has interrupted a call, whose locks it must not wait for. It can
 /// work only if the program has no other thread, so only the library's own is kept out.
 pub struct Interruption {
-    has_paused: bool,
+    pub has_paused: bool,
 }
 
 impl Interruption {

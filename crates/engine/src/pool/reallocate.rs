@@ -85,7 +85,7 @@ impl Pool {
             }
             return Ok(Resized::InPlace);
         }
-        let extend = |len| extents.extend(old.range, len).then_some(Resized::InPlace);
+        let extend = |len| extents.extend(old.range.start, len).then_some(Resized::InPlace);
         let remap = |need| self.remap(old.range, len, wanted, need).map(Resized::Moved);
         loop {
             if let Some(resized) = extend(len).or_else(|| remap(Need::Speed)) {

@@ -70,7 +70,7 @@ impl Pool {
         let resize_in_place = || {
             let len = extent.len.max(extents.exact_size(size));
             is_aligned
-                && (len == extent.len || extents.extend(extent, len))
+                && extents.extend(extent.start, len)
                 && watcher.resize(extent.start, size, len)
         };
         if !self.provider().traits.host_accessible && resize_in_place() {

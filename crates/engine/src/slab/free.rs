@@ -43,9 +43,10 @@ pub unsafe fn find_live<'a>(entry: &Entry, pool: Address, address: Address) -> O
 /// block stays live: this is only for a program that has freed a block during its resize.
 #[cold]
 pub unsafe fn free_unseen(pool: Address, address: Address) {
-    // SAFETY: the caller's promise.
-    pages::lookup(pool, address)
-        .inspect(|entry| _ = unsafe { free_unlocked(entry, pool, address) });
+    if let Some(entry) = pages::lookup(pool, address) {
+        // SAFETY: the caller's promise.
+        unsafe { free_unlocked(entry, pool, address) };
+    }
 }
 
 /// A block that this thread is moving, with no lock held.

@@ -36,9 +36,11 @@ pub const IN_CALLBACK: Word<14> = Word;
 pub const IN_PARENT_POOL: Word<15> = Word;
 /// Whether this thread's stack is roomy or small, or 0 until that matters.
 pub const STACK_ROOM: Word<16> = Word;
+/// Whether glibc is adding a fork handler, under the drop-in malloc.
+pub const IN_ATFORK: Word<17> = Word;
 #[cfg(feature = "test-hooks")]
-pub const PANIC_COUNTDOWN: Word<17> = Word;
-const WORDS: usize = 18;
+pub const PANIC_COUNTDOWN: Word<18> = Word;
+const WORDS: usize = 19;
 
 #[derive(Clone, Copy)]
 pub struct Word<const INDEX: usize>;
