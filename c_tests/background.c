@@ -414,3 +414,42 @@ TEST(it_never_calls_a_users_provider_or_a_faulty_one) {
   CHECK_EQ(later_calls, calls);
   for (size_t i = 0; i < COUNT(pools); i++) CHECK_EQ(stats_of(pools[i]).reserved_bytes, held[i]);
 }
+
+static void free_slowly(size_t index) {
+  size_t before;
+  pool_t *pool = new_pool(NULL);
+  blocks_t blocks = allocate_touched(pool, 48 * MIB, index ? 5000 : 200, &before);
+  shuffle(blocks);
+  for (size_t i = 0; i < blocks.count; i++) {
+    CHECK_OK(pool_free(pool, blocks.at[i]));
+    if (i % (blocks.count / 400) == 0) usleep(20000);
+  }
+  EVENTUALLY_LE(growth_since(before), 16 * MIB);
+}
+
+TEST(blocks_that_are_freed_slowly_and_at_random_go_back) { side_by_side(free_slowly, 2); }
+
+static void free_in_small_pools(size_t index) {
+  size_t before = resident_bytes(), each = index ? 400 * KIB : 1536 * KIB;
+  blocks_t blocks[128];
+  for (size_t i = 0; i < COUNT(blocks); i++) {
+    blocks[i] = allocate_touched(new_pool(NULL), each, index ? 300 * KIB : 1000, NULL);
+  }
+  for (size_t i = 0; i < COUNT(blocks); i++) free_all(NULL, blocks[i]);
+  EVENTUALLY_LE(growth_since(before), 24 * MIB);
+}
+
+TEST(memory_goes_back_from_many_small_pools) { side_by_side(free_in_small_pools, 2); }
+
+TEST(a_little_memory_in_many_sizes_never_starts_the_thread) {
+  size_t threads = running_threads();
+  pool_t *pool = new_pool(NULL);
+  for (unsigned round = 0, seed; seed = round, round < 300; round++) {
+    void *blocks[24];
+    for (size_t i = 0; i < COUNT(blocks); i++) {
+      blocks[i] = BLOCK(pool_malloc(pool, 1 + rand_r(&seed) % (16 << i % 15)));
+    }
+    for (size_t i = 0; i < COUNT(blocks); i++) CHECK_OK(pool_free(pool, blocks[i]));
+    CHECK_EQ(running_threads(), threads);
+  }
+}

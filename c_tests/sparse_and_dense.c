@@ -159,3 +159,33 @@ TEST(memory_that_is_filled_late_gets_huge_pages_while_the_program_calls) {
   EVENTUALLY((keep_calling(pool), huge_page_bytes() >= before + 32 * MIB));
   for (size_t i = 0; i < blocks.count; i++) CHECK(is_filled(blocks.at[i], MIB, i + 1));
 }
+
+TEST(a_growing_array_leaves_little_resident_for_untouched_neighbours) {
+  need_exact_residency();
+  pool_t *pool = new_pool(NULL);
+  size_t before = restart_peak(), size = 0;
+  char *array = NULL;
+  for (size_t next = 100000; next < 15 * MIB; size = next, next += next * 3 / 100) {
+    array = BLOCK(pool_realloc(pool, array, next));
+    memset(array + size, 1, next - size);
+    BLOCK(pool_malloc(pool, 260 * KIB));
+  }
+  CHECK_LE(peak_bytes(), before + size + size / 8 + 10 * MIB);
+}
+
+TEST(full_blocks_buy_few_huge_pages_for_empty_ones_between_them) {
+  need_exact_residency();
+  FOR_EACH(value, 0, 1) {
+    FOR_EACH(run, 1, 3, 4, 8) {
+      pool_t *pool = new_pool(NULL);
+      size_t before = resident_bytes(), written = 0;
+      for (size_t i = 0; i < 192; i++) {
+        size_t len = i / run % 2 ? 8 * KIB : MIB;
+        memset(BLOCK(pool_malloc(pool, MIB)), value, len);
+        written += len;
+      }
+      CHECK_LE(growth_since(before), written + written / 4 + 8 * MIB);
+      CHECK_OK(pool_destroy(pool));
+    }
+  }
+}

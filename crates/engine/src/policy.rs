@@ -94,6 +94,8 @@ pub const LEN_PER_REMAP_HEADROOM: usize = 4;
 pub const FREES_REMEMBERED: usize = 16;
 /// From this size, a block that moves is searched for zeros, which need not become resident.
 pub const MOVED_LAZILY_FROM: usize = 128 * KIB;
+/// From this size, what a resize leaves goes back at once. A smaller piece is soon used again.
+pub const DROPPED_FROM: usize = 2 * MIB;
 /// The old block's pages go this much at a time, which is what a move adds to the peak.
 pub const MOVED_AT_ONCE: usize = 2 * MIB;
 /// From this size, zeros come from the kernel. A smaller block takes less to fill than to look up.
@@ -113,9 +115,12 @@ pub const DENSE_CLASS: usize = 4 * KIB;
 pub const DENSE_RING: usize = 4;
 /// What a dense probe earns in a small pool, rising as more follow. With less, more memory is faulted
 /// in a small page at a time. With more, a program that turns sparse holds more.
-pub const HUGE_CREDIT: RangeInclusive<usize> = 8 * MIB..=16 * MIB;
-/// Or this many times the block that it was in, so that the next can have grown.
-pub const BLOCKS_PER_PROBE: usize = 3;
+pub const HUGE_CREDIT: RangeInclusive<usize> = 4 * MIB..=16 * MIB;
+/// After memory was left unused, up to this many dense probes earn nothing. With fewer, a program
+/// that mixes full and empty blocks holds more. With more, one that turns dense is slow for longer.
+pub const MOST_DOUBT: usize = 8;
+/// A block that was filled speaks for one long block of up to this many times its length.
+pub const LONG_BLOCK_GROWTH: u32 = 3;
 /// Pages that are read, to tell whether memory in huge pages is used. Each takes a few microseconds.
 pub const DENSITY_SAMPLES: usize = 16;
 /// Memory is dense if no more than so many of them are unused. Rounding to classes alone leaves two.
@@ -179,9 +184,13 @@ pub const LOOSE_FOR_A_THREAD: usize = 8 * MIB;
 /// It ends after this many periods with less, which is what the last frees need.
 pub const QUIET_PERIODS: usize = 2;
 /// Freed extents are told of in steps of this, each of which writes to a line that all pools share.
-pub const LOOSE_STEP: usize = 512 * KIB;
+pub const LOOSE_STEP: usize = 128 * KIB;
 /// One slab in this much has a sentinel. With fewer, the estimate of what is free is rougher.
 pub const BYTES_PER_SENTINEL: usize = 512 * KIB;
+/// In a pool that is still small, only rings with this many slabs have them.
+pub const WATCHED_RING: usize = 2;
+/// The estimate is checked by a count before it starts the thread, in a pool that uses less than this.
+pub const RECOUNTED_BELOW: usize = 64 * MIB;
 /// A slab is sparse if this fraction of it is free. Purging pages of a denser one saves little, and
 /// breaks a huge page.
 pub const SPARSE_SLAB: usize = 4;

@@ -43,10 +43,10 @@ pub fn collapse(range: Range) -> Result {
     })
 }
 
-/// Whether, of `samples` small pages spread over `range`, no more than `slack` are all zeros.
+/// How many of `samples` small pages, spread over `range`, are all zeros.
 ///
 /// The kernel does the reading, since the program may have protected the pages or be writing to them.
-pub fn has_data_throughout(range: Range, samples: usize, slack: usize) -> bool {
+pub fn count_zero_pages(range: Range, samples: usize) -> usize {
     const PAGE: usize = 4 * KIB;
     let (process, mut piece) = (nix::unistd::getpid().as_raw(), [0u64; 64]);
     let len = size_of_val(&piece);
@@ -63,7 +63,7 @@ pub fn has_data_throughout(range: Range, samples: usize, slack: usize) -> bool {
     // Uneven steps, so that no stride of the program's meets them all.
     let pages =
         (0..samples).map(|index| range.start.0 + (index * stride + index * 7 % stride) * PAGE);
-    pages.filter(|&page| !(page..page + PAGE).step_by(len).any(&mut is_data)).nth(slack).is_none()
+    pages.filter(|&page| !(page..page + PAGE).step_by(len).any(&mut is_data)).count()
 }
 
 /// The process's page table, as `proc_pid_pagemap(5)` shows it.

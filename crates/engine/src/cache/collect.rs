@@ -114,8 +114,8 @@ impl Cache {
                 break;
             };
             let Some(at) = ring_of(&mut rings, class).send_away(Shelf::Sparse) else { break };
-            // SAFETY: the slab is away from that ring until the last line. If a purge fails, nobody
-            // knows what state its pages are in, and it stays away.
+            // SAFETY: the slab is away from that ring until the last line. If a purge fails where
+            // pages need a commit, nobody knows what state they are in, and it stays away.
             unsafe {
                 let slab = ring_of(&mut rings, class).away(at);
                 let mut from = slab.start();
@@ -125,9 +125,13 @@ impl Cache {
                     .and_then(|it| ring_of(&mut rings, class).away(at).take_run_to_purge(it, from))
                 {
                     drop(rings);
-                    extents.purge_in_slab(run)?;
+                    let purged = extents.purge_in_slab(run);
                     (from, *excess) = (run.end(), excess.saturating_sub(run.len));
                     rings = self.rings.lock();
+                    if purged.is_err() && !extents.provider.traits.commits {
+                        ring_of(&mut rings, class).bring_back(at);
+                    }
+                    purged?;
                 }
                 ring_of(&mut rings, class).bring_back(at);
             }

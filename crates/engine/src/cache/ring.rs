@@ -126,15 +126,20 @@ impl Ring {
     }
 
     /// Puts a slab that has just had a free back in the sweep. Returns how many of its bytes may
-    /// come to be free unseen, if it had been thinned.
+    /// go back if more frees follow unseen.
     ///
     /// # Safety
     /// It is this ring's.
     #[inline(always)]
     pub unsafe fn note_free(&mut self, at: At) -> usize {
-        let was_thinned = matches!(self.slab(at).shelf(), Shelf::Resting | Shelf::Hollow);
+        let slab = self.slab(at);
+        let loose = match slab.shelf() {
+            Shelf::Sparse => slab.free_bytes(),
+            Shelf::Resting | Shelf::Hollow => slab.backed_bytes(),
+            _ => 0,
+        };
         self.wake(at);
-        if was_thinned { self.slab(at).backed_bytes() } else { 0 }
+        loose
     }
 
     /// Frees every block.

@@ -33,14 +33,14 @@ impl Totals {
 
 /// What starts again with each period of decay.
 #[derive(Default)]
-pub struct Period {
+struct Period {
     /// The least that has been spare: memory that nobody needed.
     idle: usize,
     /// Bytes that were freed and not used again, and the most of those that has been told of.
     loose: usize,
     told: usize,
-    /// The most that shrinking has cut off one block.
-    pub largest_cut: usize,
+    /// The most that a resize has given back at once.
+    largest_cut: usize,
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ pub struct Accounts {
     pub(super) totals: Totals,
     /// The usage past which it is time to collect unused slabs.
     watermark: usize,
-    pub period: Period,
+    period: Period,
     /// Bytes that have become resident, or may have, since growth was last offset.
     fresh: usize,
     /// All that has come into use in that time.
@@ -112,6 +112,13 @@ impl Accounts {
         self.loosen(bytes.saturating_sub(self.period.loose))
     }
 
+    /// Whether a resize should give `bytes` back at once. In a loop, only the first does.
+    pub fn is_rare_cut(&mut self, bytes: usize) -> bool {
+        let is_rare = bytes >= policy::DROPPED_FROM && bytes > self.period.largest_cut;
+        self.period.largest_cut = self.period.largest_cut.max(bytes);
+        is_rare
+    }
+
     /// Starts a period, and returns the bytes that were spare all through the last.
     pub fn end_period(&mut self) -> usize {
         let next = Period { idle: self.totals.spare(), ..Period::default() };
@@ -142,11 +149,11 @@ impl Accounts {
         self.has_freed_cleared_lately = true;
     }
 
-    pub fn spend_clearing_credit(&mut self, bytes: usize) -> bool {
+    /// Returns what is left, if it was enough.
+    pub fn spend_clearing_credit(&mut self, bytes: usize) -> Option<isize> {
         let left = self.clearing_credit - bytes as isize;
-        let is_covered = left >= -(policy::CLEARED_UNASKED as isize);
-        self.clearing_credit = if is_covered { left } else { self.clearing_credit };
-        is_covered
+        (left >= -(policy::CLEARED_UNASKED as isize)).then(|| self.clearing_credit = left)?;
+        Some(left)
     }
 
     /// Whether using `len` more bytes passes the watermark, which then moves on.

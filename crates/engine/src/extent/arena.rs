@@ -26,6 +26,11 @@ impl Arena {
         self.extents.regions().map(Region::data)
     }
 
+    /// The bytes that have been handed out, and not given back since.
+    pub fn footprint(&self) -> usize {
+        self.chunks().map(|chunk| chunk.resident_at_most(chunk.range())).sum()
+    }
+
     pub fn empty_chunks(&self) -> impl Iterator<Item = &Chunk> {
         self.extents.regions().take_while(|region| region.is_unused()).map(Region::data)
     }

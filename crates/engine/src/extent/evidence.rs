@@ -66,18 +66,23 @@ pub struct Evidence {
     dense_run: usize,
     /// As many of those as are known to be used. They are staked on one long block.
     proven: usize,
+    /// A long block may be this many KiB in any case, since the last one was filled.
+    next_long_kib: u32,
     /// Oldest first. One that is sparse gets a second look, since a program may fill it late.
     probes: [Witness; 2],
-    /// What was last given huge pages.
+    /// What has been given huge pages since the last review, or the last run of that.
     bought: Witness,
     /// Whether samples have spoken for the program. They do not if it fills its memory with zeros.
     trusts_samples: bool,
+    /// Dense probes that will earn nothing, since the program leaves other memory unused beside them.
+    doubt: u8,
 }
 
 impl Evidence {
     /// For a pool that has shrunk, and may grow differently next time.
     pub fn expire(&mut self) {
         (self.credit, self.dense_run, self.proven) = (self.credit.min(0), 0, 0);
+        self.next_long_kib = 0;
     }
 
     /// Notes that `fresh` bytes come into use within pages that have been decided on.
@@ -99,19 +104,21 @@ impl Evidence {
         if opening.is_long || self.credit < cost {
             self.review();
         }
-        let may_stake = opening.is_long && fill == Fill::Unknown;
-        let is_earned =
-            self.credit >= cost || may_stake && std::mem::take(&mut self.proven) >= fresh;
+        let is_earned = self.credit >= cost || opening.is_long && self.stake(fresh, fill);
         self.note(fresh, fill, is_earned);
         if is_earned {
-            self.bought = Witness::new(opening.range, fresh);
+            let goes_on = |run: &Range| !opening.is_long && run.end() == opening.range.start;
+            let start = self.bought.range().filter(goes_on).unwrap_or(opening.range).start;
+            self.bought = Witness::new(Range::between(start, opening.range.end()), fresh);
         }
         if is_earned && (!opening.is_long || self.trusts_samples) {
             return Verdict::Huge;
         }
         let [oldest, newest] = self.probes;
         self.probes = [newest, Witness::new(opening.middle, fresh)];
-        oldest.range().inspect(|_| self.expire());
+        if oldest.range().is_some() {
+            self.add_doubt(HUGE_PAGE / 4);
+        }
         if is_earned { Verdict::HugeButForTheMiddle } else { Verdict::Small }
     }
 
@@ -121,10 +128,13 @@ impl Evidence {
         let bought = std::mem::take(&mut self.bought);
         if let Some(range) = bought.range() {
             let (samples, slack) = (policy::DENSITY_SAMPLES, policy::UNUSED_IN_DENSITY_SAMPLES);
-            self.trusts_samples = huge_pages::has_data_throughout(range, samples, slack);
+            let zeros = huge_pages::count_zero_pages(range, samples);
+            self.trusts_samples = zeros <= slack;
             if self.trusts_samples {
                 self.probes = Default::default();
                 return self.earn(bought);
+            } else if zeros < samples {
+                self.add_doubt(range.len / samples * (zeros - slack));
             }
         }
         let has_probe = self.probes.iter().any(|probe| probe.range().is_some());
@@ -132,17 +142,34 @@ impl Evidence {
         for index in 0..self.probes.len() {
             if self.probes[index].range().is_some_and(|range| is_dense(&table, range)) {
                 let probe = std::mem::take(&mut self.probes[index]);
-                self.earn(probe);
+                match self.doubt.checked_sub(1) {
+                    Some(less) => self.doubt = less,
+                    None => self.earn(probe),
+                }
             }
         }
     }
 
+    /// Whether a long block may have huge pages. The next has them only once this one is seen filled.
+    fn stake(&mut self, fresh: usize, fill: Fill) -> bool {
+        let like_last = (std::mem::take(&mut self.next_long_kib) as usize) << 10;
+        let proven = std::mem::take(&mut self.proven);
+        fresh <= like_last || fill == Fill::Unknown && fresh <= proven
+    }
+
+    /// For bytes that a guess has wasted, or would have.
+    fn add_doubt(&mut self, wasted: usize) {
+        let probes = wasted * policy::DENSE_PER_GUESS / HUGE_PAGE;
+        self.doubt = (usize::from(self.doubt) + probes).min(policy::MOST_DOUBT) as u8;
+        self.expire();
+    }
+
     fn earn(&mut self, witness: Witness) {
         let (least, usual) = policy::HUGE_CREDIT.into_inner();
-        let credit = (self.dense_run.clamp(least, usual))
-            .max(self.dense_run / policy::DENSE_PER_GUESS)
-            .max(policy::BLOCKS_PER_PROBE * ((witness.extent_kib as usize) << 10));
+        let credit =
+            self.dense_run.clamp(least, usual).max(self.dense_run / policy::DENSE_PER_GUESS);
         (self.credit, self.proven) = (self.credit.max(credit as isize), self.dense_run);
+        self.next_long_kib = witness.extent_kib.saturating_mul(policy::LONG_BLOCK_GROWTH);
     }
 }
 

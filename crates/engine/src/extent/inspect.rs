@@ -35,6 +35,10 @@ impl Extents {
         self.arena.lock().accounts.totals()
     }
 
+    pub fn footprint(&self) -> usize {
+        self.arena.lock().footprint()
+    }
+
     /// With no scan. Purged addresses are no use to a pool that cannot back them.
     pub fn largest_hole(&self) -> usize {
         let arena = self.arena.lock();

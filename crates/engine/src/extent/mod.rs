@@ -24,7 +24,7 @@ pub use inspect::Part;
 pub use place::{Miss, Request};
 pub use remap::Need;
 pub use resize::Fit;
-pub use thin::Pages;
+pub use thin::{Clearing, Pages};
 pub use usage::{Found, State, Usage};
 
 use crate::books::{Books, Untold};

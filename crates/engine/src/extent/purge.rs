@@ -50,7 +50,7 @@ impl Extents {
         let Some(fresh) = fresh.filter(|_| traits.purges && traits.host_accessible) else {
             return Ok(0);
         };
-        let footprint: usize = arena.chunks().map(|it| it.resident_at_most(it.range())).sum();
+        let footprint = arena.footprint();
         let (used, accounts) = (arena.accounts.totals().used, &mut arena.accounts);
         let rise = fresh.min(footprint.saturating_sub(accounts.peak_footprint));
         let owed = rise - rise / policy::USAGE_PER_OFFSET;

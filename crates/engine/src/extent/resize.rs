@@ -2,7 +2,6 @@
 
 use super::arena::Extent;
 use super::{Extents, Fill, Found, Request, State, Usage};
-use crate::policy;
 use pool_base::records::{HeapFull, Side};
 use pool_base::{Address, Range};
 use pool_error::{Cause, Result};
@@ -78,9 +77,7 @@ impl Extents {
             let mut extent = arena.edit(block.start);
             let spares = extent.spares(self.books.heap)?;
             extent.shrink(spares, len);
-            let largest = &mut arena.accounts.period.largest_cut;
-            let is_rare = cut.len >= policy::REMAPPED_FROM && cut.len > *largest;
-            *largest = cut.len.max(*largest);
+            let is_rare = arena.accounts.is_rare_cut(cut.len);
             let should_purge = is_rare && traits.purges && traits.host_accessible;
             self.loose.add(arena.accounts.loosen(if should_purge { 0 } else { cut.len }));
             Ok(should_purge)
@@ -88,6 +85,11 @@ impl Extents {
         if should_purge.unwrap_or(false) {
             self.books.health.defer(self.purge_hole_over(cut));
         }
+    }
+
+    /// The same question for a block that moves.
+    pub fn is_rare_cut(&self, bytes: usize) -> bool {
+        self.arena.lock().accounts.is_rare_cut(bytes)
     }
 
     /// Releases all but the first `len` bytes of a slab. If it can, `first` runs before that.

@@ -1,6 +1,7 @@
 //! Purges pages inside an extent that stays in use, and backs them again.
 
 use super::Extents;
+use crate::policy;
 use pool_base::sys::memory;
 use pool_base::{Address, Range};
 use pool_error::{Code, Result};
@@ -10,6 +11,15 @@ use pool_error::{Code, Result};
 pub struct Pages {
     pub origin: Address,
     pub len: usize,
+}
+
+/// How the program makes and frees blocks of zeros.
+#[derive(PartialEq)]
+pub enum Clearing {
+    Seldom,
+    Often,
+    /// So few at a time that it matters little if they are resident.
+    OftenAndFew,
 }
 
 impl Extents {
@@ -92,8 +102,12 @@ impl Extents {
         unsafe { memory::discard(pages.start.0, pages.len) }.is_ok()
     }
 
-    /// Whether the program makes and frees cleared blocks so often that the next should keep its pages.
-    pub fn is_clearing_often(&self, bytes: usize) -> bool {
-        self.arena.lock().accounts.spend_clearing_credit(bytes)
+    /// Notes that a block of `bytes` is being cleared on old contents.
+    pub fn note_clearing(&self, bytes: usize) -> Clearing {
+        match self.arena.lock().accounts.spend_clearing_credit(bytes) {
+            None => Clearing::Seldom,
+            Some(left) if left <= policy::CLEARED_UNASKED as isize => Clearing::OftenAndFew,
+            Some(_) => Clearing::Often,
+        }
     }
 }

@@ -8,6 +8,7 @@ use crate::cache::Scope;
 use crate::map::chunks;
 use crate::policy::{
     DECAY_PERIOD_MS, IDLE_ALLOWED, LONGEST_WAIT_MS, LOOSE_FOR_A_THREAD, QUIET_PERIODS,
+    RECOUNTED_BELOW,
 };
 use pool_base::Address;
 use pool_base::sys::lock::{Lock, Rank, RawLock};
@@ -123,11 +124,27 @@ impl Pool {
         // In this order, the sum is never less than its parts.
         LOOSE.fetch_add(bytes, SeqCst);
         attendance.loose.fetch_add(bytes, Release);
+        if is_wanted() && !IS_RUNNING.load(Relaxed) {
+            self.recount_loose();
+        }
         if is_wanted() && !IS_RUNNING.swap(true, SeqCst) && !side_stack::run_with_room(start) {
             IS_RUNNING.store(false, SeqCst);
         }
         if IS_RUNNING.load(Relaxed) {
             self.leave_decay_to_the_thread();
+        }
+    }
+
+    /// Samples err high, most of all in a small pool that frees the same blocks again and again.
+    #[inline(never)]
+    fn recount_loose(&self) {
+        let (caches, extents) = (&self.blocks.caches, &self.blocks.extents);
+        let used = extents.totals().used;
+        if used < RECOUNTED_BELOW {
+            let mut free = extents.footprint().saturating_sub(used);
+            caches.each_slab(|slab| free += slab.free_bytes());
+            let told = self.upkeep.attendance.loose.fetch_min(free, Acquire);
+            LOOSE.fetch_sub(told.saturating_sub(free), SeqCst);
         }
     }
 

@@ -3,6 +3,7 @@
 //! Reading such a page maps the kernel's page of zeros, which takes no memory.
 
 use super::Pool;
+use crate::extent::Clearing;
 use crate::policy;
 use pool_base::sys::memory::{self, is_zeros};
 use pool_base::{Address, KIB, Range};
@@ -22,11 +23,12 @@ impl Pool {
     /// # Safety
     /// The pool is lazy, and `dirty` starts a block of `len` bytes that nobody else has seen.
     pub(super) unsafe fn clear_lazily(&self, dirty: Range, len: usize) {
-        let is_often = self.blocks.extents.is_clearing_often(len);
+        let clearing = self.blocks.extents.note_clearing(len);
+        let is_often = clearing != Clearing::Seldom;
         let part_len = dirty.len.div_ceil(policy::CLEARED_PARTS).max(policy::LEAST_CLEARED_PART);
         // SAFETY: the caller's promise, and each range is within `dirty`.
         unsafe {
-            if is_often && dirty.len <= policy::LEAST_CLEARED_PART {
+            if clearing == Clearing::OftenAndFew && dirty.len <= policy::LEAST_CLEARED_PART {
                 return fill_with_zeros(dirty);
             }
             let mut from = dirty.start;

@@ -141,7 +141,9 @@ impl Pool {
             return self.move_to(old, kept.len, new.range.start);
         }
         // If the new block was resident already, dropping the old one would not lower the peak.
-        let drops_old = kept.len >= policy::REMAPPED_FROM && new.dirty < kept.len;
+        let drops_old = new.dirty < kept.len
+            && (kept.len >= policy::REMAPPED_FROM
+                || kept.len >= policy::DROPPED_FROM && self.blocks.extents.is_rare_cut(kept.len));
         // SAFETY: two live blocks of this pool, and the old one is claimed and is freed next.
         unsafe { self.move_lazily(kept, new.range.start, new.dirty, drops_old) };
         let moved = self.end_move(old, new.range.start);

@@ -28,7 +28,7 @@ pub struct Plan {
     pub request: Request,
     /// The most blocks that the slab may turn out to have.
     pub states: usize,
-    /// Whether it may have a sentinel. A small pool has nothing to give back.
+    /// Whether it may have a sentinel. A small pool's first few are not worth a slow free.
     pub is_watched: bool,
 }
 
@@ -56,7 +56,7 @@ impl Plan {
         let is_dense = class.size() <= policy::DENSE_CLASS && slabs >= policy::DENSE_RING;
         let fill = if is_dense { Fill::Dense } else { Fill::Unknown };
         let request = Request { room, stretch, fill, ..Request::new(len, MAP_PAGE, Usage::Slab) };
-        Self { request, states, is_watched: extents.has_grown() }
+        Self { request, states, is_watched: slabs >= policy::WATCHED_RING || extents.has_grown() }
     }
 }
 

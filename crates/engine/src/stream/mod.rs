@@ -72,7 +72,7 @@ impl Streams {
         let block = find()?;
         let revive = |lane: &mut Lane| Some(lane.revive(blocks, lane.extent_key(block)?));
         self.lanes.lock().by_id.get_mut(on.id).and_then(revive)?;
-        if extents.extend(block, request.len) {
+        if extents.extend(block.start, request.len) {
             return Some(block.start);
         }
         health.defer(self.free(blocks, block.start, on, |_| ()));
