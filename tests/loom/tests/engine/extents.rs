@@ -1,7 +1,7 @@
 //! Blocks that are extents, and chunks on their way to or from the provider.
 
-use crate::places::HERE;
-use crate::world::{World, model};
+use crate::places::{ELSEWHERE, HERE};
+use crate::world::{SLAB, World, model};
 use pool_base::KIB;
 use pool_error::Code;
 
@@ -17,6 +17,18 @@ fn of_two_simultaneous_frees_of_a_large_block_one_loses() {
             (free(world), other.join())
         });
         assert!(matches!(first.xor(second), Some(Code::DoubleFree | Code::InvalidPointer)));
+    });
+}
+
+#[test]
+fn threads_that_find_no_room_at_once_share_one_chunk() {
+    model(&[HERE, ELSEWHERE], 2, |world| {
+        world.pool.set_limit(Some(256 * KIB)).unwrap();
+        world.race(|| {
+            let other = world.spawn(|world| world.allocate(4 * KIB));
+            assert!(world.allocate(4 * KIB).is_some() && other.join().is_some());
+        });
+        assert_eq!(world.pool.held(), SLAB);
     });
 }
 

@@ -6,5 +6,6 @@
 
 mod extents;
 mod places;
+mod recall;
 mod slabs;
 mod world;

@@ -43,6 +43,13 @@ impl World {
         self.claim(self.pool.allocate_fast(size), size)
     }
 
+    /// Only takes a batch of two from the current slab. Returns how many it got.
+    pub fn take_pair(&self, size: usize) -> usize {
+        let mut blocks = [Address(0); 2];
+        let count = self.pool.allocate_run(size, &mut blocks);
+        blocks[..count].iter().filter_map(|&block| self.claim(Some(block), size)).count()
+    }
+
     /// Only searches this thread's slabs, and sets aside those that are full.
     pub fn search_ring(&self, size: usize) -> Option<Range> {
         self.claim(self.pool.allocate_from_ring(size), size)
