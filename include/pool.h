@@ -92,7 +92,7 @@
 // Pages are dealt out in turn to the given nodes or, if none is given, to all.
 #define PROVIDER_NUMA_INTERLEAVE 3
 
-// Transparent huge pages once a pool has outgrown its first chunk, if the kernel has them.
+// Transparent huge pages for memory that the program is seen to fill, if the kernel has them.
 #define PROVIDER_HUGE_PAGES_AUTO 0
 
 // Transparent huge pages from the start.

@@ -20,7 +20,7 @@ pub const PROVIDER_NUMA_PREFERRED: u32 = 2;
 /// Pages are dealt out in turn to the given nodes or, if none is given, to all.
 pub const PROVIDER_NUMA_INTERLEAVE: u32 = 3;
 
-/// Transparent huge pages once a pool has outgrown its first chunk, if the kernel has them.
+/// Transparent huge pages for memory that the program is seen to fill, if the kernel has them.
 pub const PROVIDER_HUGE_PAGES_AUTO: u32 = 0;
 /// Transparent huge pages from the start.
 pub const PROVIDER_HUGE_PAGES_TRANSPARENT: u32 = 1;
