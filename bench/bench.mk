@@ -4,7 +4,7 @@
 #
 # For tuning: make bench ROWS="pair churn" PEERS=mimalloc ROUNDS=3 (ROWS leaves the rest out)
 #             make bench ROWS="hard preload" MALLOCS=mimalloc   (whole tables)
-#             make bench ROWS="shared-churn nested open open-no-fd"   (the providers' table)
+#             make bench ROWS="shared-churn nested open open-no-fd open-frame"   (the providers' table)
 #             make bench PEERS=mimalloc-theap   (an extra peer: mimalloc's thread-bound handles)
 #             make bench-figures FIGURES="vector failure"
 #             perf record $(BUILD)/bench/libpool churn 10   (ten times the work; --list names rows)
@@ -40,6 +40,7 @@ shared-churn_NEEDS := libpool-shared
 nested_NEEDS := mimalloc
 open_NEEDS := libpool-shared umf-shared
 open-no-fd_NEEDS := $(open_NEEDS)
+open-frame_NEEDS := $(open_NEEDS)
 ROWS_NEED := $(foreach row,$(or $(ROWS),shared-churn nested open),$($(row)_NEEDS))
 PRELOADED := $(if $(ROWS),$(if $(filter preload malloc-%,$(ROWS)),libpool $(MALLOCS)),libpool $(MALLOCS))
 

@@ -166,5 +166,7 @@ TEST_ON(ALL_KINDS, life_cycle) { fail_each_call(life_of_a_provider); }
 TEST_ON(SHAREABLE_KINDS, export_open_and_close) {
   kind_paint(exported = BLOCK(pool_malloc(new_pool(kind_provider()), 100)), 100, 1);
   shm_unlink(kind_posix_name(getpid()));
+  // Each life must make the same calls, and none from another thread.
+  pool_allow_background_thread(false);
   fail_each_call(life_of_an_export);
 }

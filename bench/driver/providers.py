@@ -26,6 +26,9 @@ COMPARISONS = {
     ),
     "open": Comparison("open and close a mapped block", "open", "libpool-shared", "umf-shared"),
     "open-no-fd": Comparison("the same with fd -1", "open-no-fd", "libpool-shared", "umf-shared"),
+    "open-frame": Comparison(
+        "open and close one frame at a time", "open-frame", "libpool-shared", "umf-shared"
+    ),
 }
 
 Pairs = dict[str, tuple[Outcome, Outcome]]  # the subject's and the rival's, by comparison

@@ -63,6 +63,7 @@ static const row_t ROWS[] = {
 #ifdef USE_SHARED_MEMORY
     {"open", "provider", "open and close a block", 300000, .run = run_open},
     {"open-no-fd", "provider", "the same with fd -1", 1000000, .run = run_open_without_descriptor},
+    {"open-frame", "provider", "with no other block open", 100000, .run = run_open_one_at_a_time},
 #endif
 };
 

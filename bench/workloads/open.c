@@ -1,5 +1,5 @@
-/* An operation opens another process's block, reads its mark and closes it. One more block of the
- * chunk stays open throughout, so the chunk is already mapped. */
+/* An operation opens another process's block, reads its mark and closes it. Except in the row
+ * for one frame at a time, one more block of the chunk stays open, and so keeps it mapped. */
 #ifdef USE_SHARED_MEMORY
 #include <string.h>
 #include <sys/socket.h>
@@ -11,6 +11,8 @@
 
 /* Few and small enough to share a chunk in any allocator. */
 enum { BLOCKS = 32, BLOCK_SIZE = 64, BATCH = 1000 };
+
+typedef enum { WITH_DESCRIPTOR, WITHOUT_DESCRIPTOR, ONE_AT_A_TIME } style_t;
 
 typedef union {
   struct cmsghdr header;
@@ -56,29 +58,29 @@ static void export_until_hang_up(int channel) {
   heap_destroy(heap);
 }
 
-static void import(int channel, bool with_descriptor, stopwatch_t *watch) {
+static void import(int channel, style_t style, stopwatch_t *watch) {
   heap_t heap = heap_create(HEAP_LONG_LIVED);
   int fd = receive_tickets(channel);
-  void *anchor = heap_open(fd, &tickets[0]);
+  void *anchor = style == ONE_AT_A_TIME ? NULL : heap_open(fd, &tickets[0]);
 
   stopwatch_start(watch);
   while (stopwatch_take_batch(watch, BATCH)) {
     for (uint32_t step = 0; step < BATCH; step++) {
       uint32_t i = 1 + step % (BLOCKS - 1);
-      void *memory = heap_open(with_descriptor ? fd : -1, &tickets[i]);
+      void *memory = heap_open(style == WITHOUT_DESCRIPTOR ? -1 : fd, &tickets[i]);
       block_check((block_t){.memory = memory, .size = BLOCK_SIZE, .mark = i});
       heap_close(memory);
     }
   }
   stopwatch_stop(watch);
 
-  heap_close(anchor);
+  if (anchor) heap_close(anchor);
   if (fd >= 0) close(fd);
   heap_destroy(heap);
 }
 
 /* The fork comes before any pool, so the importer inherits nothing of the exporter's. */
-static void run_in_two_processes(bool with_descriptor, stopwatch_t *watch) {
+static void run_in_two_processes(style_t style, stopwatch_t *watch) {
   int channel[2];
   REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, channel) == 0);
   pid_t exporter = fork();
@@ -89,12 +91,15 @@ static void run_in_two_processes(bool with_descriptor, stopwatch_t *watch) {
     _Exit(EXIT_SUCCESS);
   }
   close(channel[1]);
-  import(channel[0], with_descriptor, watch);
+  import(channel[0], style, watch);
   close(channel[0]);
   int status;
   REQUIRE(waitpid(exporter, &status, 0) == exporter && status == 0);
 }
 
-void run_open(stopwatch_t *watch) { run_in_two_processes(true, watch); }
-void run_open_without_descriptor(stopwatch_t *watch) { run_in_two_processes(false, watch); }
+void run_open(stopwatch_t *watch) { run_in_two_processes(WITH_DESCRIPTOR, watch); }
+void run_open_without_descriptor(stopwatch_t *watch) {
+  run_in_two_processes(WITHOUT_DESCRIPTOR, watch);
+}
+void run_open_one_at_a_time(stopwatch_t *watch) { run_in_two_processes(ONE_AT_A_TIME, watch); }
 #endif

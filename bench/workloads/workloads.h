@@ -21,6 +21,7 @@ void run_lua(stopwatch_t *watch);
 void run_nested(stopwatch_t *watch);
 void run_open(stopwatch_t *watch);
 void run_open_without_descriptor(stopwatch_t *watch);
+void run_open_one_at_a_time(stopwatch_t *watch);
 void run_lifo(stopwatch_t *watch);
 void run_neighbours(stopwatch_t *watch);
 void run_collisions(stopwatch_t *watch);

@@ -130,7 +130,11 @@ pub unsafe extern "C" fn pool_open_block(
     })
 }
 
-/// Undoes one pool_open_block. The chunk is unmapped with its last block. A NULL ptr succeeds.
+/// Undoes one pool_open_block. A NULL ptr succeeds.
+///
+/// The chunk is unmapped with its last block, unless it was opened within a second of its last close.
+/// Then it stays mapped for a second, for the next open: at most 64 chunks and 1 GiB. A background
+/// thread unmaps them, so none stays where pool_allow_background_thread has forbidden that.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_close_block(ptr: *const c_void) -> pool_result_t {
     Scene::new("pool_close_block")

@@ -29,7 +29,8 @@ pub use cache::Scope;
 pub use observe::Tally;
 pub use pool::{
     Content, Lender, Options, Piece, Pool, PressureCallback, Stats, Summary, Survey,
-    allow_background_thread, contain_panic, fork, free_fast, halt_doomed_pools, lookup,
+    allow_background_thread, contain_panic, fork, free_fast, halt_doomed_pools,
+    is_background_thread_allowed, lookup,
 };
 pub use slab::{Class, free_run};
 

@@ -1,22 +1,27 @@
-//! Blocks opened from other processes. A chunk is mapped once, while any block of it is open.
+//! Blocks opened from other processes. A chunk is mapped once, while any block of it is open,
+//! and may stay mapped for a moment after.
 
-use super::handle::{Chunk, Handle};
+use super::handle::Handle;
+use super::recent::{Recent, ViewKey};
+use nix::errno::Errno;
 use nix::sys::mman::ProtFlags;
 use nix::sys::stat::FileStat;
 use pool_base::records::{Map, Row, Table, library_heap};
 use pool_base::sys::file::{Descriptor, Fd};
 use pool_base::sys::lock::{Lock, Rank};
 use pool_base::sys::memory::{self, Mapping};
-use pool_base::sys::process;
+use pool_base::sys::{self, background, clock, process, side_stack};
 use pool_base::{Address, Range};
+use pool_engine::{contain_panic, is_background_thread_allowed};
 use pool_error::{Cause, Result};
-
-/// A chunk, and whether it is mapped for writing.
-type ViewKey = (Chunk, bool);
+use std::panic::catch_unwind;
+use std::time::Duration;
 
 /// A mapping of a chunk.
 struct View {
     is_dma_buf: bool,
+    /// Whether it was opened soon after it was closed, and so is likely to be again.
+    has_come_back: bool,
     mapped: Range,
     descriptor: Descriptor,
     /// The most that the file is known to hold. An exporter's file only grows.
@@ -33,12 +38,20 @@ struct Imports {
     views: Map<ViewKey, View>,
     /// Each range runs to the end of its view, since a block may be opened again after it has grown.
     blocks: Table<OpenBlock>,
+    /// A kept mapping cannot be stale: it shares the file's pages, and holds on to its inode number.
+    recent: Recent,
+    /// Running or about to be, whenever a mapping is kept.
+    has_thread: bool,
 }
 
 const IS_MAPPED: &str = "a view stays while a block is open in it";
+/// A time by which every kept mapping has expired.
+const END_OF_TIME: u64 = u64::MAX;
 
-static IMPORTS: Lock<Imports> =
-    Lock::new(Rank::Imports, Imports { views: Map::new(), blocks: Table::new() });
+static IMPORTS: Lock<Imports> = Lock::new(
+    Rank::Imports,
+    Imports { views: Map::new(), blocks: Table::new(), recent: Recent::new(), has_thread: false },
+);
 
 /// Call this after the pools' handlers are installed, so that its lock is taken before theirs.
 pub fn install_fork_handlers() {
@@ -49,10 +62,14 @@ pub fn install_fork_handlers() {
         // SAFETY: `before` took it.
         unsafe { IMPORTS.raw().release() };
     }
-    process::on_fork(before, after, after);
+    extern "C" fn in_child() {
+        after();
+        IMPORTS.lock().go_without_thread();
+    }
+    process::on_fork(before, after, in_child);
 }
 
-/// Without `fd`, the block's chunk must be mapped already.
+/// Without `fd`, a block of the same chunk must be open.
 pub fn open(fd: Option<Fd>, handle: &[u8], is_writable: bool) -> Result<Range> {
     let handle = Handle::decode(handle)?;
     let status = fd.map(Fd::status).transpose()?;
@@ -67,11 +84,11 @@ pub fn open(fd: Option<Fd>, handle: &[u8], is_writable: bool) -> Result<Range> {
         let (fd, status) = fd.zip(status).ok_or(Cause::InvalidState(
             "no block of that chunk is open in that mode, so its descriptor is needed",
         ))?;
-        imports.map(fd, &status, &handle, is_writable)?;
+        imports.add_view(fd, &status, &handle, view)?;
     }
     imports
         .note_open(view, &handle, status.as_ref())
-        .inspect_err(|_| _ = imports.unmap_if_unused(view))
+        .inspect_err(|_| _ = imports.retire_if_unused(view, false))
 }
 
 pub fn close(block: Address) -> Result<()> {
@@ -88,7 +105,15 @@ pub fn close(block: Address) -> Result<()> {
     let view = open.view;
     imports.blocks.remove(block);
     imports.views.get_mut(view).expect(IS_MAPPED).open_blocks -= 1;
-    imports.unmap_if_unused(view)
+    let outcome = imports.retire_if_unused(view, is_background_thread_allowed());
+    if imports.recent.has_mappings() && !std::mem::replace(&mut imports.has_thread, true) {
+        drop(imports);
+        let run = || _ = catch_unwind(expire_until_none_is_kept).map_err(contain_panic);
+        if side_stack::run_with_room(|| background::spawn(run)).is_err() {
+            IMPORTS.lock().go_without_thread();
+        }
+    }
+    outcome
 }
 
 /// If `address` is in an opened block: the dma-buf that it is in, if any.
@@ -117,17 +142,34 @@ fn check_len(handle: &Handle, file_len: usize) -> Result<()> {
 }
 
 impl Imports {
-    fn map(&mut self, fd: Fd, status: &FileStat, handle: &Handle, is_writable: bool) -> Result<()> {
+    fn add_view(&mut self, fd: Fd, status: &FileStat, handle: &Handle, key: ViewKey) -> Result<()> {
         check_len(handle, len_of(status))?;
         let room = library_heap::reserve().map_err(Cause::NoBookkeeping)?;
-        let (chunk, descriptor) = (handle.chunk, fd.duplicate()?);
+        let descriptor = fd.duplicate()?;
+        let closed = self.recent.take(key, clock::now_ms());
+        let mapped = match closed.and_then(|closed| closed.mapped()) {
+            Some(kept) if fd.can_map_shared(key.1) => kept,
+            // What a descriptor may not map is for the kernel to refuse.
+            kept => kept.map_or(Ok(()), unmap).and_then(|()| self.map(fd, key))?,
+        };
+        let (is_dma_buf, has_come_back) = (handle.is_dma_buf, closed.is_some());
+        let view =
+            View { is_dma_buf, has_come_back, mapped, descriptor, file_len: 0, open_blocks: 0 };
+        self.views.insert(room, key, view);
+        Ok(())
+    }
+
+    fn map(&mut self, fd: Fd, (chunk, is_writable): ViewKey) -> sys::Result<Range> {
         let mut mapping = Mapping::shared(fd, chunk.offset);
         mapping.access.set(ProtFlags::PROT_WRITE, is_writable);
-        let mapped = Range { start: Address(mapping.map(chunk.len)?), len: chunk.len };
-        let view =
-            View { is_dma_buf: handle.is_dma_buf, mapped, descriptor, file_len: 0, open_blocks: 0 };
-        self.views.insert(room, (chunk, is_writable), view);
-        Ok(())
+        let start = mapping.map(chunk.len).or_else(|error| {
+            if error.errno != Errno::ENOMEM || !self.recent.has_mappings() {
+                return Err(error);
+            }
+            self.expire(END_OF_TIME);
+            mapping.map(chunk.len)
+        })?;
+        Ok(Range { start: Address(start), len: chunk.len })
     }
 
     fn note_open(
@@ -158,13 +200,47 @@ impl Imports {
         Ok(Range { start, len: handle.block_len })
     }
 
-    fn unmap_if_unused(&mut self, key: ViewKey) -> Result<()> {
+    /// The descriptor is never kept: with nothing open, a program may close all that it has.
+    fn retire_if_unused(&mut self, key: ViewKey, may_keep: bool) -> Result<()> {
         if self.views.get(key).expect(IS_MAPPED).open_blocks > 0 {
             return Ok(());
         }
-        let View { mapped, descriptor: _closed_last, .. } =
+        let View { mapped, has_come_back, descriptor: _closed_last, .. } =
             self.views.remove(key).expect(IS_MAPPED);
-        // SAFETY: no block is open in it, and nothing leads to it now.
-        Ok(unsafe { memory::unmap(mapped.start.0, mapped.len) }?)
+        let keeps = may_keep && has_come_back && Recent::can_keep(mapped.len);
+        let mut outcome = if keeps { Ok(()) } else { unmap(mapped) };
+        let evict = |evicted| outcome = outcome.and(unmap(evicted));
+        self.recent.add(key, keeps.then_some(mapped.start), clock::now_ms(), evict);
+        Ok(outcome?)
+    }
+
+    /// Returns how long the next kept mapping has left. No call is there to hear of a failure.
+    fn expire(&mut self, now_ms: u64) -> Option<u64> {
+        self.recent.expire(now_ms, |expired| _ = unmap(expired))
+    }
+
+    /// Nothing is kept without a thread that will unmap it.
+    fn go_without_thread(&mut self) {
+        self.expire(END_OF_TIME);
+        self.has_thread = false;
+    }
+}
+
+fn unmap(unused: Range) -> sys::Result {
+    // SAFETY: it has been taken from the views or the recent chunks, and no block is open in it.
+    unsafe { memory::unmap(unused.start.0, unused.len) }
+}
+
+/// The thread that unmaps kept chunks, even if the program never calls again. It ends with the last.
+fn expire_until_none_is_kept() {
+    loop {
+        let mut imports = IMPORTS.lock();
+        let next = imports.expire(clock::now_ms()).filter(|_| is_background_thread_allowed());
+        let Some(ms_left) = next else {
+            return imports.go_without_thread();
+        };
+        drop(imports);
+        // The clock is coarse, and would not have moved after less.
+        clock::sleep(Duration::from_millis(ms_left.max(10)));
     }
 }

@@ -5,6 +5,7 @@
 
 mod handle;
 pub mod import;
+mod recent;
 
 pub use handle::HANDLE_SIZE;
 

@@ -165,6 +165,16 @@ impl Fd {
         Ok(status)
     }
 
+    /// Whether it was opened in a mode that allows a shared mapping. False if that cannot be told.
+    pub fn can_map_shared(self, is_writable: bool) -> bool {
+        let real = || Ok(fcntl::fcntl(self, FcntlArg::F_GETFL)? as usize);
+        let flags = seam::call(c"fcntl(F_GETFL)", &[self.number(), libc::F_GETFL as usize], real);
+        flags.is_ok_and(|flags| match flags as c_int & (libc::O_ACCMODE | libc::O_PATH) {
+            libc::O_RDONLY => !is_writable,
+            mode => mode == libc::O_RDWR,
+        })
+    }
+
     /// Makes reads and writes wait, and bypass the page cache if `is_direct`.
     pub fn make_blocking(self, is_direct: bool) -> Result {
         let flags = if is_direct { OFlag::O_DIRECT } else { OFlag::empty() };

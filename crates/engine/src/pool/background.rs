@@ -85,6 +85,10 @@ pub fn allow_background_thread(is_allowed: bool) {
     IS_ALLOWED.store(is_allowed, Relaxed);
 }
 
+pub fn is_background_thread_allowed() -> bool {
+    IS_ALLOWED.load(Relaxed)
+}
+
 pub(super) fn raw_lock() -> &'static RawLock {
     VISITING.raw()
 }

@@ -20,7 +20,7 @@ mod survey;
 mod trim;
 mod watched;
 
-pub use background::allow_background_thread;
+pub use background::{allow_background_thread, is_background_thread_allowed};
 pub use free::free_fast;
 pub use halt::{contain_panic, halt_doomed_pools};
 pub use lender::Lender;
