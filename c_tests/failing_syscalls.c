@@ -56,6 +56,7 @@ static bool judge(const char *call, pool_result_t result, pool_result_t other_co
   snprintf(number, sizeof number, "(errno %d)", plan.error);
   CHECK_CONTAINS(failure.what, number);
   CHECK_EQ(failure.native_code, plan.error);
+  CHECK_EQ(failure.native_kind, POOL_NATIVE_ERRNO);
   CHECK_EQ(failure.code, result);
   bool is_shortage = plan.error == ENOMEM || !strcmp(culprit, "mlock");
   // The library's own bookkeeping has no provider to blame.

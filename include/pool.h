@@ -39,6 +39,18 @@
 #define POOL_NO_PLT
 #endif
 
+// For native_kind: there is no native code, or it is a number of the program's own.
+#define POOL_NATIVE_OTHER 0
+
+// The native code is an errno.
+#define POOL_NATIVE_ERRNO 1
+
+// The native code is a CUresult.
+#define POOL_NATIVE_CUDA 2
+
+// The native code is a ze_result_t.
+#define POOL_NATIVE_LEVEL_ZERO 3
+
 // For callbacks: the CPU can read and write the memory. Without this, libpool never does.
 #define PROVIDER_FLAG_HOST_ACCESSIBLE 1
 
@@ -199,6 +211,10 @@ typedef struct exception_info_t {
   char what[1024];
   // The index of the pipeline stage that could not be acquired or run, or SIZE_MAX.
   size_t stage;
+  // What kind of number native_code is: a POOL_NATIVE_ value. Later releases may add others.
+  uint32_t native_kind;
+  // 0.
+  uint32_t reserved;
 } exception_info_t;
 
 // Hears of a failure on the thread where it happens, before the failing call returns. It may call
@@ -299,7 +315,7 @@ typedef struct provider_level_zero_options_t {
 
 // Where a callback that fails says why. It arrives zeroed.
 typedef struct pool_native_error_t {
-  // An errno, a driver's code, or any number that the caller understands.
+  // An errno (see POOL_WITH_ERRNO), a driver's code, or any number that the caller understands.
   int32_t code;
   // The cause in words, and the way out if one is known.
   char message[252];
@@ -721,6 +737,10 @@ typedef struct pipeline_stats_t {
 // still be freed to, trimmed and destroyed.
 #define PROVIDER_ERROR_FATAL 256
 
+// A provider's or a stage's callback that fails adds this to its result, with |, if the code in its
+// pool_native_error_t is an errno. The failure's native_kind is then POOL_NATIVE_ERRNO.
+#define POOL_WITH_ERRNO 65536
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -1094,7 +1114,11 @@ pool_result_t pool_open_block(int fd,
                               void **ptr,
                               size_t *size);
 
-// Undoes one pool_open_block. The chunk is unmapped with its last block. A NULL ptr succeeds.
+// Undoes one pool_open_block. A NULL ptr succeeds.
+//
+// The chunk is unmapped with its last block, unless it was opened within a second of its last close.
+// Then it stays mapped for a second, for the next open: at most 64 chunks and 1 GiB. A background
+// thread unmaps them, so none stays where pool_allow_background_thread has forbidden that.
 pool_result_t pool_close_block(const void *ptr);
 
 // Creates a pipeline from a list of files, such as "a.tvn;b.tvn", loads its resident tensors, and

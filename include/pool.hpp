@@ -25,6 +25,7 @@
 #include "pool/custom_provider.hpp"
 #include "pool/pools.hpp"
 #include "pool/pointers.hpp"
+#include "pool/sharing.hpp"
 #include "pool/pipelines.hpp"
 
 #endif  // POOL_HPP

@@ -36,7 +36,10 @@ TEST(an_errno_equals_its_std_errc) {
   CHECK(failure.native_code() == std::errc::no_such_file_or_directory);
   CHECK_CONTAINS(failure.what(), "/no/such/folder/file");
 
-  // The header reads the mark of an errno from the message, which a long path must not push out.
+  // Its message does not name the errno.
+  failure = FAILURE(libpool::provider::file(file_with("taken"), {}, sink));
+  CHECK(failure.native_code() == std::errc::file_exists);
+
   std::string path;
   while (path.size() < 3000) path += "/absent";
   failure = FAILURE(libpool::provider::file(path, {}, sink));
@@ -48,7 +51,7 @@ TEST(an_errno_equals_its_std_errc) {
 TEST(a_drivers_code_is_not_taken_for_an_errno) {
   libpool::faulty_options options;
   options.native_code = ENOENT;
-  options.message = "the device is full";
+  options.message = "the device is full (errno 2)";
   auto device = libpool::provider::faulty(nullptr, options);
   libpool::pool pool(device);
 
@@ -56,7 +59,7 @@ TEST(a_drivers_code_is_not_taken_for_an_errno) {
   CHECK_EQ(failure.native_code().value(), ENOENT);
   CHECK(failure.native_code() != std::errc::no_such_file_or_directory);
   CHECK(failure.native_code().category() == libpool::native_category());
-  CHECK_TEXT(failure.native_message(), "the device is full");
+  CHECK_TEXT(failure.native_message(), options.message);
   CHECK_EQ(failure.provider(), device.get());
   CHECK_EQ(failure.pool(), pool.get());
   CHECK_EQ(failure.stage(), SIZE_MAX);

@@ -251,8 +251,14 @@ TEST(a_stage_fails_without_throwing) {
   };
   auto failure = FAILURE(CHECK(stages.execute(run, {}, sink).empty()));
   CHECK(failure.code() == errc::callback && !failure.cause());
-  CHECK(failure.stage() == 1 && failure.native_code().value() == 110);
+  CHECK(failure.stage() == 1);
+  CHECK(failure.native_code() == std::error_code(110, libpool::native_category()));
   CHECK_CONTAINS(failure.what(), "the NPU hung");
+
+  auto time_out = [](stage_ref, libpool::step &, libpool::fault &why) {
+    why = {errc::callback, "the NPU hung", std::errc::timed_out};
+  };
+  CHECK(FAILURE(stages.execute(time_out, {}, sink)).native_code() == std::errc::timed_out);
 }
 
 TEST(a_refused_execute_or_close_changes_nothing) {

@@ -214,3 +214,38 @@ TEST(what_a_pressure_callback_throws_joins_the_allocations_message) {
   CHECK_LACKS(failure.what(), "threw");
 }
 #endif
+
+TEST(a_batch_is_allocated_whole_or_not_at_all) {
+  auto pool = limited_pool(8 * MIB);
+  std::vector<void *> blocks(100);
+  pool.allocate_batch(48, blocks);
+  CHECK_EQ(live_blocks(pool), 100);
+  CHECK_EQ(pool.usable_size(blocks.back()), 48);
+
+  void *too_many[9] = {};
+  CHECK(ALLOCATION_FAILURE(pool.allocate_batch(MIB, too_many, sink)).code() == errc::limit_exceeded);
+  pool.allocate_batch(MIB, {});
+  CHECK_EQ(live_blocks(pool), 100);
+
+  pool.deallocate_batch(std::as_const(blocks));
+  CHECK_EQ(live_blocks(pool), 0);
+  CHECK(FAILURE(pool.deallocate_batch({&pool, pool.allocate(1)}, sink)).code() ==
+        errc::invalid_pointer);
+  CHECK_EQ(live_blocks(pool), 0);
+}
+
+TEST(a_block_is_zeroed_and_grows_with_its_alignment) {
+  libpool::pool pool;
+  auto *block = static_cast<char *>(pool.allocate_zeroed_aligned(3, 100, 4 * MIB));
+  CHECK_EQ(reinterpret_cast<uintptr_t>(block) % (4 * MIB), 0);
+  CHECK_EQ(std::count(block, block + 300, 0), 300);
+  strcpy(block, "kept");
+  block = static_cast<char *>(pool.reallocate_aligned(block, 5 * MIB, 64 * MIB));
+  CHECK_EQ(reinterpret_cast<uintptr_t>(block) % (64 * MIB), 0);
+  CHECK_GE(pool.usable_size(block), 5 * MIB);
+  CHECK(ALLOCATION_FAILURE(pool.reallocate_aligned(block, 1, 3, sink)).code() ==
+        errc::invalid_alignment);
+  CHECK(ALLOCATION_FAILURE(pool.allocate_zeroed_aligned(SIZE_MAX, 2, 64, sink)).code() ==
+        errc::out_of_memory);
+  CHECK_TEXT(block, "kept");
+}

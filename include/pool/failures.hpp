@@ -55,14 +55,9 @@ class error {
     std::unique_ptr<char[]> backtrace;
   };
 
-  error(pool_result_t code, std::int32_t native_code,
-        std::initializer_list<const char *> message) noexcept
-      : code_(code), native_code_(native_code), texts_(detail::counted<texts>::make()) {
-    // The C API tells an errno from a driver's code only by this mark in the message.
-    char mark[24];
-    std::snprintf(mark, sizeof mark, "(errno %d)", native_code);
+  error(pool_result_t code, std::initializer_list<const char *> message) noexcept
+      : code_(code), texts_(detail::counted<texts>::make()) {
     for (const char *piece : message) {
-      native_is_errno_ = native_is_errno_ || std::strstr(piece, mark);
       texts_ ? detail::append(texts_->what, piece) : detail::append(brief_, piece);
     }
   }
@@ -128,11 +123,7 @@ class fault : public std::exception {
   // The same, for a native code that is an errno.
   fault(errc code, c_string message, std::errc native_code) noexcept
       : fault(code, message, static_cast<std::int32_t>(native_code)) {
-    char mark[24];
-    std::snprintf(mark, sizeof mark, " (errno %d)", native_.code);
-    if (std::strstr(native_.message, mark)) return;
-    native_.message[sizeof native_.message - 1 - std::strlen(mark)] = '\0';
-    detail::append(native_.message, mark);
+    if (code_ != POOL_SUCCESS) code_ |= POOL_WITH_ERRNO;
   }
 
   explicit operator bool() const noexcept { return code_ != POOL_SUCCESS; }
@@ -140,6 +131,7 @@ class fault : public std::exception {
 
  private:
   friend detail::access;
+  // As a callback returns it.
   pool_result_t code_ = POOL_SUCCESS;
   pool_native_error_t native_{};
 };
@@ -172,14 +164,16 @@ struct access {
 
   // Reports a failure that is this header's own.
   [[gnu::cold, gnu::noinline]] static void refuse(error_sink sink, errc code, const char *message) {
-    report(sink, error(static_cast<pool_result_t>(code), 0, {message}), false);
+    report(sink, error(static_cast<pool_result_t>(code), {message}), false);
   }
 
   // Reports what a progress callback threw.
   [[gnu::cold, gnu::noinline]] static void pass_on(error_sink sink, const fault &why,
                                                    const std::exception_ptr &cause) {
-    error failure(POOL_ERROR_CALLBACK, why.native_.code,
+    error failure(POOL_ERROR_CALLBACK,
                   {"libpool::pipeline: the progress callback threw: ", why.what()});
+    failure.native_code_ = why.native_.code;
+    failure.native_is_errno_ = why.code_ & POOL_WITH_ERRNO;
     failure.cause_ = cause;
     report(sink, failure, false);
   }
@@ -332,10 +326,12 @@ inline error error::last() noexcept {
   // The note is from this pool's callback or, by way of a provider, from a parent pool's.
   const detail::pressure_note &note = detail::thrown_under_pressure;
   bool threw = note.pool && note.reason == info.code && (note.pool == info.pool || info.provider);
-  error failure = threw ? error(info.code, info.native_code,
-                                {info.what, " The pressure callback threw: ", note.message})
-                        : error(info.code, info.native_code, {info.what});
+  error failure =
+      threw ? error(info.code, {info.what, " The pressure callback threw: ", note.message})
+            : error(info.code, {info.what});
   detail::thrown_under_pressure.pool = nullptr;
+  failure.native_code_ = info.native_code;
+  failure.native_is_errno_ = info.native_kind == POOL_NATIVE_ERRNO;
   failure.pool_ = info.pool;
   failure.provider_ = info.provider;
   failure.stage_ = info.stage;

@@ -31,11 +31,30 @@ class pool_ref : public detail::ref<pool_t> {
                                       error_sink sink = {}) const {
     return detail::allocated(pool_calloc(handle_, count, size), sink);
   }
+  [[nodiscard]] void *allocate_zeroed_aligned(std::size_t count, std::size_t size,
+                                              std::size_t alignment, error_sink sink = {}) const {
+    return detail::allocated(pool_aligned_calloc(handle_, count, size, alignment), sink);
+  }
   [[nodiscard]] void *reallocate(void *block, std::size_t size, error_sink sink = {}) const {
     return detail::allocated(pool_realloc(handle_, block, size), sink);
   }
+  [[nodiscard]] void *reallocate_aligned(void *block, std::size_t size, std::size_t alignment,
+                                         error_sink sink = {}) const {
+    return detail::allocated(pool_aligned_realloc(handle_, block, size, alignment), sink);
+  }
   void deallocate(void *block, error_sink sink = {}) const {
     check(pool_free(handle_, block), sink);
+  }
+
+  // Fills all of blocks, or none: after a failure each entry is null or as it was.
+  void allocate_batch(std::size_t size, span<void *> blocks, error_sink sink = {}) const {
+    if (pool_malloc_batch(handle_, size, blocks.data(), blocks.size()) != POOL_SUCCESS) {
+      detail::access::fail(sink, true);
+    }
+  }
+  // Goes on past a pointer that it refuses, and reports the last failure.
+  void deallocate_batch(span<void *const> blocks, error_sink sink = {}) const {
+    check(pool_free_batch(handle_, blocks.data(), blocks.size()), sink);
   }
 
   // In the order of a device's stream.
@@ -80,6 +99,11 @@ class pool_ref : public detail::ref<pool_t> {
     return detail::output_of<provider_t *>(sink, pool_get_provider, handle_);
   }
 };
+
+// For the whole process.
+inline void allow_background_thread(bool is_allowed) noexcept {
+  pool_allow_background_thread(is_allowed);
+}
 
 inline provider provider::from_pool(pool_ref parent, const provider_options &options,
                                     error_sink sink) {

@@ -8,11 +8,20 @@ use super::result::{POOL_SUCCESS, pool_result_t};
 use pool_base::sys::tls;
 use pool_base::{Address, Cursor};
 use pool_error::thread::report::{self, Handler, with_record};
-use pool_error::{Failure, Record, Trace};
+use pool_error::{Failure, NativeKind, Record, Trace};
 use pool_provider::registry;
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt::Write;
 use std::ptr::null_mut;
+
+/// For native_kind: there is no native code, or it is a number of the program's own.
+pub const POOL_NATIVE_OTHER: u32 = 0;
+/// The native code is an errno.
+pub const POOL_NATIVE_ERRNO: u32 = 1;
+/// The native code is a CUresult.
+pub const POOL_NATIVE_CUDA: u32 = 2;
+/// The native code is a ze_result_t.
+pub const POOL_NATIVE_LEVEL_ZERO: u32 = 3;
 
 /// A failure by value. A caller that may change threads between calls (a goroutine, an async task)
 /// makes the failing call and exception_get_info from one C function.
@@ -32,6 +41,10 @@ pub struct exception_info_t {
     pub what: [c_char; 1024],
     /// The index of the pipeline stage that could not be acquired or run, or SIZE_MAX.
     pub stage: usize,
+    /// What kind of number native_code is: a POOL_NATIVE_ value. Later releases may add others.
+    pub native_kind: u32,
+    /// 0.
+    pub reserved: u32,
 }
 
 // SAFETY: integers and pointers, with no gaps.
@@ -58,6 +71,8 @@ impl exception_info_t {
         provider: null_mut(),
         what: [0; _],
         stage: usize::MAX,
+        native_kind: POOL_NATIVE_OTHER,
+        reserved: 0,
     };
 
     fn what(&mut self) -> Cursor<'_> {
@@ -69,6 +84,12 @@ impl exception_info_t {
         let Failure { error, pool, stage, .. } = failure;
         self.code = error.code() as pool_result_t;
         self.native_code = error.native_code();
+        self.native_kind = match error.native_kind() {
+            NativeKind::Other => POOL_NATIVE_OTHER,
+            NativeKind::Errno => POOL_NATIVE_ERRNO,
+            NativeKind::Cuda => POOL_NATIVE_CUDA,
+            NativeKind::LevelZero => POOL_NATIVE_LEVEL_ZERO,
+        };
         self.pool = pool.as_ref().map_or(null_mut(), |pool| pool.handle.pointer());
         self.provider = error.fault().map_or(null_mut(), |fault| fault.provider.handle.pointer());
         self.stage = stage.as_ref().map_or(usize::MAX, |stage| stage.index as usize);

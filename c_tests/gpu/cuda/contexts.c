@@ -110,6 +110,7 @@ static bool is_fatal(CUresult code) {
   simulation.fail("cuMemsetD8Async", 0, 1, code);
   CHECK_NO_BLOCK(pool_calloc(pool, 1, 100), POOL_ERROR_PROVIDER_SPECIFIC);
   CHECK_EQ(last_failure().native_code, code);
+  CHECK_EQ(last_failure().native_kind, POOL_NATIVE_CUDA);
   bool is_dead = !pool_calloc(pool, 1, 100);
   CHECK_OK(pool_destroy(pool));
   return is_dead;

@@ -37,6 +37,7 @@ static void check_code(ze_result_t code, const char *name, pool_result_t result,
   simulation.fail("zeCommandListAppendMemoryFill", 0, 1, code);
   CHECK_NO_BLOCK(pool_calloc(pool, 1, 100), result);
   CHECK_EQ(last_failure().native_code, code);
+  CHECK_EQ(last_failure().native_kind, POOL_NATIVE_LEVEL_ZERO);
   CHECK_CONTAINS(exception_get_what(), name);
   CHECK_EQ(!pool_calloc(pool, 1, 100), is_fatal);
 }

@@ -1,6 +1,6 @@
 //! All that is known of an error, by value. It is large, so it lives in a slot or a thread's record.
 
-use super::{Cause, Code, Fault, Finding, Identity, Incident};
+use super::{Cause, Code, Fault, Finding, Identity, Incident, NativeKind};
 use pool_base::Text;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -37,6 +37,15 @@ impl Detail {
             Self::Fault(fault) => fault.native.code,
             Self::Incident(incident) => incident.native_code,
             _ => 0,
+        }
+    }
+
+    pub fn native_kind(&self) -> NativeKind {
+        match self {
+            _ if self.native_code() == 0 => NativeKind::Other,
+            Self::Fault(fault) => fault.native.kind,
+            Self::Incident(incident) => incident.native_kind,
+            _ => NativeKind::Errno,
         }
     }
 

@@ -1,7 +1,9 @@
 //! The error that every fallible function returns.
 
 use super::slot::Slot;
-use super::{Cause, Code, Detail, Fault, Finding, Identity, Incident, NativeError, Operation};
+use super::{
+    Cause, Code, Detail, Fault, Finding, Identity, Incident, NativeError, NativeKind, Operation,
+};
 use pool_base::sys::SystemError;
 use pool_base::{Address, Text};
 use std::fmt;
@@ -49,6 +51,18 @@ impl Error {
 
     pub fn native_code(&self) -> i32 {
         self.slot.as_deref().map_or(0, Detail::native_code)
+    }
+
+    pub fn native_kind(&self) -> NativeKind {
+        self.slot.as_deref().map_or(NativeKind::Other, Detail::native_kind)
+    }
+
+    /// Says what kind of number an incident's native code is, where it need not be an errno.
+    pub fn with_native_kind(mut self, kind: NativeKind) -> Self {
+        if let Some(Detail::Incident(incident)) = self.slot.as_deref_mut() {
+            incident.native_kind = kind;
+        }
+        self
     }
 
     /// A copy that needs no slot.
@@ -134,7 +148,11 @@ impl Error {
     pub fn into_native(self) -> NativeError {
         match self.fault() {
             Some(fault) => fault.native,
-            None => NativeError { code: self.native_code(), ..NativeError::new(self.code, &self) },
+            None => NativeError {
+                code: self.native_code(),
+                kind: self.native_kind(),
+                ..NativeError::new(self.code, &self)
+            },
         }
     }
 }

@@ -6,10 +6,28 @@ use pool_base::sys::SystemError;
 use pool_base::{Bytes, Text};
 use std::fmt;
 
+/// Whose numbering a native code is in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NativeKind {
+    /// The host's own, or there is no code.
+    Other,
+    Errno,
+    Cuda,
+    LevelZero,
+}
+
+impl NativeKind {
+    /// What a message calls such a number.
+    pub fn label(self) -> &'static str {
+        if self == Self::Errno { "errno" } else { "native code" }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct NativeError {
     pub result: Code,
     pub code: i32,
+    pub kind: NativeKind,
     pub message: Text<{ Self::MAX_MESSAGE + 1 }>,
     /// Whether `message` already says what `code` is.
     pub names_code: bool,
@@ -24,14 +42,21 @@ impl NativeError {
     #[cold]
     #[inline(never)]
     pub fn new(result: Code, message: impl fmt::Display) -> Self {
-        Self { result, code: 0, message: Text::format(message), names_code: true, is_fatal: false }
+        Self {
+            result,
+            code: 0,
+            kind: NativeKind::Other,
+            message: Text::format(message),
+            names_code: true,
+            is_fatal: false,
+        }
     }
 
     /// A failure in the host's words.
     #[cold]
     #[inline(never)]
-    pub fn foreign(result: Code, code: i32, message: &[u8]) -> Self {
-        Self { result, code, message: Text::new(message), names_code: false, is_fatal: false }
+    pub fn foreign(result: Code, kind: NativeKind, code: i32, message: &[u8]) -> Self {
+        Self { result, code, kind, message: Text::new(message), names_code: false, is_fatal: false }
     }
 
     #[cold]
@@ -40,7 +65,8 @@ impl NativeError {
         let result =
             if Code::is_exhaustion(errno) { Code::OutOfMemory } else { Code::ProviderSpecific };
         let code = errno as i32;
-        Self { code, ..Self::new(result, format_args!("{cause}: {} (errno {code})", errno.desc())) }
+        let message = format_args!("{cause}: {} (errno {code})", errno.desc());
+        Self { code, kind: NativeKind::Errno, ..Self::new(result, message) }
     }
 
     pub fn with_result(self, result: Code) -> Self {
@@ -130,7 +156,7 @@ impl fmt::Display for Fault {
             write!(f, ": {}", self.native.message)?;
         }
         if !self.native.names_code {
-            write!(f, " (native code {})", self.native.code)?;
+            write!(f, " ({} {})", self.native.kind.label(), self.native.code)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! A failure that is put into words where it happens, because its subject is a file or a tensor.
 
-use super::{Code, Error};
+use super::{Code, Error, NativeKind};
 use pool_base::{Escaped, Text};
 use std::fmt::{self, Display};
 
@@ -13,6 +13,8 @@ const LEAST_ROOM_FOR_PATH: usize = 100;
 pub struct Incident {
     pub code: Code,
     pub native_code: i32,
+    /// An errno, unless [`Error::with_native_kind`] says otherwise.
+    pub native_kind: NativeKind,
     text: Text<ROOM>,
 }
 
@@ -24,7 +26,12 @@ impl Incident {
     #[cold]
     #[inline(never)]
     pub fn with_code(code: Code, native_code: i32, cause: impl Display) -> Error {
-        Error::from(&Self { code, native_code, text: Text::format(cause) })
+        Error::from(&Self {
+            code,
+            native_code,
+            native_kind: NativeKind::Errno,
+            text: Text::format(cause),
+        })
     }
 
     /// A path that is too long loses its start.

@@ -24,7 +24,7 @@ pub use code::Code;
 pub use detail::Detail;
 pub use error::Error;
 pub use failure::{Argument, Call, Failure, Identity, Occupancy, StageLabel};
-pub use fault::{Fault, NativeError, Operation};
+pub use fault::{Fault, NativeError, NativeKind, Operation};
 pub use finding::{Finding, Misuse};
 pub use incident::Incident;
 pub use record::Record;

@@ -138,8 +138,9 @@ impl Pipeline {
 }
 
 fn callback_failure(stage: &Stage, native: &NativeError) -> Error {
-    let (message, code) = (&native.message, native.code);
+    let (message, label, code) = (&native.message, native.kind.label(), native.code);
     let colon = if message.is_empty() { "" } else { ": " };
-    let cause = format_args!("the callback failed{colon}{message} (native code {code})");
+    let cause = format_args!("the callback failed{colon}{message} ({label} {code})");
     Incident::about(stage.path().to_bytes(), Code::Callback, code, cause)
+        .with_native_kind(native.kind)
 }

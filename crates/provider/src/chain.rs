@@ -169,7 +169,7 @@ impl Source for Chain {
                 native: &native,
             });
             report.message.append(line.start(share));
-            (report.result, report.code) = (native.result, native.code);
+            (report.result, report.code, report.kind) = (native.result, native.code, native.kind);
         }
         Err(report)
     }

@@ -2,7 +2,7 @@
 
 use super::cast::Versioned;
 use super::result::{POOL_ERROR_NOT_SUPPORTED, POOL_ERROR_OUT_OF_MEMORY, pool_result_t};
-use pool_error::{Code, NativeError};
+use pool_error::{Code, NativeError, NativeKind};
 use std::ffi::{c_char, c_void};
 
 /// What a provider's callback returns when all its memory is dead, as after a lost device. Callers
@@ -10,10 +10,14 @@ use std::ffi::{c_char, c_void};
 /// still be freed to, trimmed and destroyed.
 pub const PROVIDER_ERROR_FATAL: pool_result_t = 256;
 
+/// A provider's or a stage's callback that fails adds this to its result, with |, if the code in its
+/// pool_native_error_t is an errno. The failure's native_kind is then POOL_NATIVE_ERRNO.
+pub const POOL_WITH_ERRNO: pool_result_t = 0x10000;
+
 /// Where a callback that fails says why. It arrives zeroed.
 #[repr(C)]
 pub struct pool_native_error_t {
-    /// An errno, a driver's code, or any number that the caller understands.
+    /// An errno (see POOL_WITH_ERRNO), a driver's code, or any number that the caller understands.
     pub code: i32,
     /// The cause in words, and the way out if one is known.
     pub message: [c_char; 252],
@@ -32,6 +36,12 @@ impl pool_native_error_t {
 }
 
 pub(super) fn native_error(returned: pool_result_t, code: i32, message: &[u8]) -> NativeError {
+    // Not a test of the bit alone, which a stage that returns -1 has set too.
+    let (returned, kind) = if returned & !(POOL_WITH_ERRNO - 1) == POOL_WITH_ERRNO {
+        (returned - POOL_WITH_ERRNO, NativeKind::Errno)
+    } else {
+        (returned, NativeKind::Other)
+    };
     let result = match returned {
         POOL_ERROR_OUT_OF_MEMORY => Code::OutOfMemory,
         POOL_ERROR_NOT_SUPPORTED => Code::NotSupported,
@@ -39,7 +49,7 @@ pub(super) fn native_error(returned: pool_result_t, code: i32, message: &[u8]) -
     };
     NativeError {
         is_fatal: returned == PROVIDER_ERROR_FATAL,
-        ..NativeError::foreign(result, code, message)
+        ..NativeError::foreign(result, kind, code, message)
     }
 }
 

@@ -59,6 +59,7 @@ impl Lender {
     fn blame_parent(&self, error: Error) -> NativeError {
         NativeError {
             code: error.native_code(),
+            kind: error.native_kind(),
             ..NativeError::new(error.code(), format_args!("pool {}: {error}", self.parent))
         }
     }

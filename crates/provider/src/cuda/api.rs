@@ -3,7 +3,7 @@
 use crate::Outcome;
 use crate::driver::{self, ExitFlag, functions};
 use pool_base::{Address, Escaped};
-use pool_error::{Code, NativeError};
+use pool_error::{Code, NativeError, NativeKind};
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
 /// A context, stream, event or pointer. A `CUdeviceptr` is 64 bits too.
@@ -195,6 +195,11 @@ impl Api {
         }
         let function = function.trim_end_matches("_v2");
         let message = format_args!("{function}: {name} ({code}): {text}");
-        NativeError { code, is_fatal: STICKY.contains(&code), ..NativeError::new(result, message) }
+        NativeError {
+            code,
+            kind: NativeKind::Cuda,
+            is_fatal: STICKY.contains(&code),
+            ..NativeError::new(result, message)
+        }
     }
 }

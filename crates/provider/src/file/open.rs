@@ -13,7 +13,7 @@ use pool_base::sys::file::{self, Descriptor, Fd, Namespace};
 use pool_base::sys::lock::{Lock, Rank};
 use pool_base::sys::memory;
 use pool_base::{Address, Bytes, Escaped, GIB, Range, Text};
-use pool_error::{Code, NativeError};
+use pool_error::{Code, NativeError, NativeKind};
 use std::ffi::CStr;
 
 /// The end of a long path says the most, and the rest of the message must fit.
@@ -142,6 +142,7 @@ impl File {
             );
             return Err(NativeError {
                 code: Errno::EEXIST as i32,
+                kind: NativeKind::Errno,
                 ..NativeError::new(Code::InvalidArgument, cause)
             });
         }

@@ -3,7 +3,7 @@
 use crate::Outcome;
 use crate::driver::{ExitFlag, functions};
 use pool_base::{Address, Escaped};
-use pool_error::{Code, NativeError};
+use pool_error::{Code, NativeError, NativeKind};
 use std::ffi::{CStr, c_char};
 
 /// A driver, context, device, command list, event, pool of events or pointer.
@@ -131,9 +131,11 @@ impl Api {
         match code {
             0 => Ok(()),
             // Far too common to be worth any words.
-            NOT_READY => {
-                Err(NativeError { code, ..NativeError::new(Code::ProviderSpecific, function) })
-            }
+            NOT_READY => Err(NativeError {
+                code,
+                kind: NativeKind::LevelZero,
+                ..NativeError::new(Code::ProviderSpecific, function)
+            }),
             _ => Err(self.describe(function, code)),
         }
     }
@@ -164,6 +166,11 @@ impl Api {
                 error = error.hint(format_args!("the driver's last words: {}", Escaped(text)));
             }
         }
-        NativeError { code, is_fatal: matches!(code, DEVICE_LOST | DEVICE_REQUIRES_RESET), ..error }
+        NativeError {
+            code,
+            kind: NativeKind::LevelZero,
+            is_fatal: matches!(code, DEVICE_LOST | DEVICE_REQUIRES_RESET),
+            ..error
+        }
     }
 }
