@@ -78,6 +78,7 @@ include bench/pipeline/pipeline.mk
 include bench/pmr/pmr.mk
 include fuzz/fuzz.mk
 include c_tests/cpp/cpp.mk
+include tests/arrow/arrow.mk
 include pytorch/pytorch.mk
 include c_tests/gpu/gpu.mk
 include c_tests/soak/soak.mk
