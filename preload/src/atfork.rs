@@ -47,10 +47,11 @@ pub fn is_list(block: Address) -> bool {
 pub fn resize_list(size: usize) -> Option<Address> {
     let (start, old_len) = (LIST.load(Relaxed), LIST_LEN.load(Relaxed));
     let len = size.checked_next_multiple_of(memory::page_size())?.max(old_len);
-    // SAFETY: the mapping that was made here, which glibc is resizing.
-    let start =
-        if start == 0 { memory::map(len) } else { unsafe { memory::remap(start, old_len, len) } };
-    let start = start.ok()?;
+    let start = match start {
+        0 => memory::map(len).ok()?,
+        // SAFETY: the mapping that was made here, which glibc is resizing.
+        _ => unsafe { memory::remap(start, old_len, len) }.ok()?,
+    };
     LIST.store(start, Relaxed);
     LIST_LEN.store(len, Relaxed);
     Some(Address(start))
