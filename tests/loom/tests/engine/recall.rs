@@ -46,10 +46,10 @@ fn so_does_a_batch() {
 fn a_take_meets_a_thief_in_its_slab() {
     for is_ready in [true, false] {
         model(&[HERE], 2, move |world| {
-            // The slab stays, for its first block. The second is free, in the mask or behind it.
+            // The slab stays, for its first block. Others are free, in the mask or for a sweep to find.
             world.allocate(EIGHTH).unwrap();
             if !is_ready {
-                world.free(world.allocate(EIGHTH).unwrap());
+                [(); 3].map(|()| world.allocate(EIGHTH).unwrap()).map(|block| world.free(block));
             }
             world.race(|| {
                 let thief = world.spawn(|world| {
