@@ -175,7 +175,7 @@ TEST(a_picture_of_very_many_pieces_stays_small) {
 TEST(bad_arguments_and_full_disks_are_told_and_spoil_no_file) {
   write_text("kept", "kept");
   fragment(NULL, NULL);
-  CHECK_FAILS(pool_save_report(pool, 4, "kept"), POOL_ERROR_INVALID_ARGUMENT);
+  CHECK_FAILS(pool_save_report(pool, 5, "kept"), POOL_ERROR_INVALID_ARGUMENT);
   CHECK_FAILS(pool_save_report(pool, POOL_REPORT_PROFILE, "kept"), POOL_ERROR_INVALID_STATE);
   CHECK_TEXT(read_file("kept"), "kept");
   CHECK_FAILS(pool_save_report(pool, POOL_REPORT_JSON, NULL), POOL_ERROR_INVALID_ARGUMENT);

@@ -74,6 +74,8 @@ TEST(fields_past_struct_size_are_ignored) {
 }
 
 static pool_result_t get_stats(void *out) { return pool_get_stats(pool, out); }
+
+static pool_result_t get_counters(void *out) { return pool_get_counters(pool, out); }
 static pool_result_t get_block_info(void *out) { return pool_get_block_info(block, out); }
 static pool_result_t get_failure(void *out) { return exception_get_info(out); }
 
@@ -105,6 +107,7 @@ TEST(outputs_may_be_shorter_or_longer_and_get_a_zero_tail) {
   pool = new_pool(NULL);
   block = BLOCK(pool_malloc(pool, 100));
   check_output(get_stats, sizeof(pool_stats_t));
+  check_output(get_counters, sizeof(pool_counters_t));
   check_output(get_block_info, sizeof(pool_block_info_t));
   check_output(get_failure, sizeof(exception_info_t));
 }

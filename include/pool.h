@@ -160,6 +160,9 @@
 // What pool_start_profile has gathered, in pprof's format. With none, it is INVALID_STATE.
 #define POOL_REPORT_PROFILE 3
 
+// The counters and the failures, in Prometheus's text format. It takes no scan.
+#define POOL_REPORT_PROMETHEUS 4
+
 // The CPU reads the block.
 #define POOL_ACCESS_READ 1
 
@@ -492,6 +495,29 @@ typedef struct pool_block_info_t {
   // The size of that allocation.
   size_t chunk_size;
 } pool_block_info_t;
+
+// What pool_get_counters reports.
+typedef struct pool_counters_t {
+  // Set to sizeof(pool_counters_t).
+  size_t struct_size;
+  // Bytes held from the data provider, less those purged or not yet committed.
+  size_t reserved_bytes;
+  // The most that reserved_bytes has been.
+  size_t peak_reserved_bytes;
+  // The most that reserved_bytes may be, or 0 for no limit.
+  size_t limit;
+  // The usable bytes of the live blocks. Exact while blocks of up to 256 KiB take no more than
+  // 64 MiB of slabs. Past that, their part is estimated from a sample.
+  size_t live_bytes;
+  // live_bytes is within this of the truth, 999 times in 1000. 0 if it is exact.
+  size_t live_bytes_error;
+  // Bytes held from the metadata provider.
+  size_t bookkeeping_bytes;
+  // All the bytes that have been purged or freed to the data provider.
+  uint64_t returned_bytes;
+  // How often the data provider has been asked to allocate, commit, purge or free.
+  uint64_t provider_calls;
+} pool_counters_t;
 
 // Gets a live block and its usable size, and returns whether to go on. It may free any block.
 typedef bool (*pool_walk_callback_t)(void *user, void *block, size_t size);
@@ -957,6 +983,11 @@ void pool_allow_background_thread(bool is_allowed);
 // Changes the limit; 0 removes it. A limit below what the pool holds only stops it growing.
 pool_result_t pool_set_limit(struct pool_t *pool, size_t limit);
 
+// Sets the limit to a share, above 0 and up to 100, of what the process may have now: the tightest
+// memory limit of its cgroup and that one's ancestors, or else the machine's RAM. A pool whose
+// memory is not host-accessible gives NOT_SUPPORTED.
+pool_result_t pool_set_limit_percent(struct pool_t *pool, double percent);
+
 // Counts what a pool has. It scans the pool, so it takes time in proportion to the blocks.
 pool_result_t pool_get_stats(const struct pool_t *pool, struct pool_stats_t *stats);
 
@@ -1048,11 +1079,18 @@ pool_result_t pool_record_stream(struct pool_t *pool, void *ptr, void *stream);
 // wait, so call this first to give those blocks back too.
 pool_result_t pool_synchronize(struct pool_t *pool);
 
+// Reads a pool's counters. Unlike pool_get_stats, it takes no longer with more blocks.
+pool_result_t pool_get_counters(const struct pool_t *pool, struct pool_counters_t *counters);
+
+// How many calls have failed with a POOL_ERROR_ code, in the whole process.
+pool_result_t pool_get_failure_count(pool_result_t code, uint64_t *count);
+
 // Writes a POOL_REPORT_ on a pool, or on every pool if that is NULL, and flushes the stream. Other
 // threads may go on using the pools, and then the figures may not add up.
 pool_result_t pool_write_report(const struct pool_t *pool, uint32_t format, FILE *stream);
 
-// The same, to a file that it creates, for its owner only, or overwrites.
+// The same, to a file that it creates, for its owner only, or overwrites. A file of
+// POOL_REPORT_PROMETHEUS is for a collector: it is replaced atomically, and anybody may read it.
 pool_result_t pool_save_report(const struct pool_t *pool, uint32_t format, const char *path);
 
 // Calls callback for each live block, in order of address. A block that another thread allocates

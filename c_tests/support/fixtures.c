@@ -13,6 +13,12 @@ provider_t *create_fixed(void *memory, size_t size, provider_fixed_options_t opt
   return provider;
 }
 
+pool_counters_t counters_of(const pool_t *pool) {
+  pool_counters_t counters = {.struct_size = sizeof counters};
+  CHECK_OK(pool_get_counters(pool, &counters));
+  return counters;
+}
+
 pool_stats_t stats_of(const pool_t *pool) {
   pool_stats_t stats = {.struct_size = sizeof stats};
   CHECK_OK(pool_get_stats(pool, &stats));

@@ -40,6 +40,7 @@ pool_t *create_pool(provider_t *provider, pool_options_t options);
 provider_t *create_fixed(void *memory, size_t size, provider_fixed_options_t options);
 
 pool_stats_t stats_of(const pool_t *pool);
+pool_counters_t counters_of(const pool_t *pool);
 // A POOL_REPORT_, in memory that is never freed.
 char *report_of(const pool_t *pool, uint32_t format);
 pool_block_info_t info_of(const void *address);

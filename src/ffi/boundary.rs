@@ -149,6 +149,7 @@ impl Scene {
         allocating: bool,
         stack: Stack<'_>,
     ) -> Code {
+        inspect::failures::note(error.code());
         let pool = self.pool.map_or(self.unusable_pool, |pool| Some(*pool.identity()));
         let occupancy = self.pool.and_then(|pool| pool.occupancy_behind(error));
         let history = lookup::history_behind(error, self.pool, self.call.pointer());

@@ -8,7 +8,7 @@ use libc::FILE;
 use pool_base::sys::process;
 use pool_engine::Survey;
 use pool_error::{Cause, Result};
-use pool_inspect::{self as inspect, Format, Sink};
+use pool_inspect::{self as inspect, Format, Readers, Sink};
 use std::ffi::{c_char, c_void};
 
 /// Statistics by size class, chunk and provider, as a table for people.
@@ -19,10 +19,16 @@ pub const POOL_REPORT_JSON: u32 = 1;
 pub const POOL_REPORT_PICTURE: u32 = 2;
 /// What pool_start_profile has gathered, in pprof's format. With none, it is INVALID_STATE.
 pub const POOL_REPORT_PROFILE: u32 = 3;
+/// The counters and the failures, in Prometheus's text format. It takes no scan.
+pub const POOL_REPORT_PROMETHEUS: u32 = 4;
 
 /// Gets a live block and its usable size, and returns whether to go on. It may free any block.
 pub type pool_walk_callback_t =
     Option<unsafe extern "C" fn(user: *mut c_void, block: *mut c_void, size: usize) -> bool>;
+
+fn survey(scene: &Scene) -> Result<Option<Survey>> {
+    scene.pool.map(|pool| pool.survey()).transpose()
+}
 
 fn report(scene: &Scene, format: u32, open: impl FnOnce() -> Result<Sink>) -> Result<()> {
     let format = match format {
@@ -30,12 +36,13 @@ fn report(scene: &Scene, format: u32, open: impl FnOnce() -> Result<Sink>) -> Re
         POOL_REPORT_JSON => Format::Json,
         POOL_REPORT_PICTURE => Format::Picture,
         POOL_REPORT_PROFILE => Format::Profile,
+        POOL_REPORT_PROMETHEUS => Format::Prometheus,
         _ => {
             let (value, rule) = (format as usize, "must be a POOL_REPORT_ value");
             return Err(Cause::InvalidField { field: "format", value, rule }.into());
         }
     };
-    inspect::write(scene.pool.map(|pool| pool.survey()).transpose()?, format, open)
+    inspect::write(survey(scene)?, format, open)
 }
 
 /// Writes a POOL_REPORT_ on a pool, or on every pool if that is NULL, and flushes the stream. Other
@@ -55,7 +62,8 @@ pub unsafe extern "C" fn pool_write_report(
     }
 }
 
-/// The same, to a file that it creates, for its owner only, or overwrites.
+/// The same, to a file that it creates, for its owner only, or overwrites. A file of
+/// POOL_REPORT_PROMETHEUS is for a collector: it is replaced atomically, and anybody may read it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_save_report(
     pool: *const pool_t,
@@ -66,6 +74,11 @@ pub unsafe extern "C" fn pool_save_report(
     let (pool, path) = unsafe { (cast::pool(pool), cast::c_string(path)) };
     Scene::new("pool_save_report").on(pool).run(|scene| {
         let path = path.ok_or(Cause::Null("path"))?;
+        if format == POOL_REPORT_PROMETHEUS {
+            let pool = survey(scene)?;
+            let write = |sink: &mut Sink| inspect::write_to(pool, Format::Prometheus, sink);
+            return inspect::replace(path, Readers::Anybody, &write);
+        }
         report(scene, format, || Sink::create(path))
     })
 }

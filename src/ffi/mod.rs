@@ -28,6 +28,8 @@ mod batch;
 
 mod stream;
 
+mod counters;
+
 mod inspect;
 
 mod share;

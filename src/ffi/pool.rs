@@ -5,9 +5,10 @@ use super::cast::{self, Output, Versioned, VersionedOutput};
 use super::provider::{check_flags, provider_t};
 use super::result::pool_result_t;
 use super::setup;
+use pool_base::sys::container::Percent;
 use pool_base::{Address, Text};
 use pool_engine::{Options, Pool, PressureCallback};
-use pool_error::Code;
+use pool_error::{Cause, Code, Incident};
 use std::ffi::{c_char, c_void};
 
 /// Cuts a provider's memory into blocks, for any number of threads.
@@ -187,6 +188,26 @@ pub unsafe extern "C" fn pool_set_limit(pool: *mut pool_t, limit: usize) -> pool
         .on(unsafe { cast::pool(pool) })
         .size(limit)
         .run(|scene| scene.pool()?.set_limit(cast::nonzero(limit)))
+}
+
+/// Sets the limit to a share, above 0 and up to 100, of what the process may have now: the tightest
+/// memory limit of its cgroup and that one's ancestors, or else the machine's RAM. A pool whose
+/// memory is not host-accessible gives NOT_SUPPORTED.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_set_limit_percent(pool: *mut pool_t, percent: f64) -> pool_result_t {
+    // SAFETY: the header's conventions.
+    Scene::new("pool_set_limit_percent").on(unsafe { cast::pool(pool) }).run(|scene| {
+        let pool = scene.pool()?;
+        let percent = Percent::new(percent)
+            .ok_or(Cause::Invalid("percent must be above 0 and at most 100"))?;
+        if !pool.provider().traits.host_accessible {
+            let why = "a share of the host's memory says nothing of a device's; use pool_set_limit";
+            return Err(Incident::plain(Code::NotSupported, why));
+        }
+        let limit = percent.of_memory();
+        let limit = limit.map_err(|it| Incident::with_code(Code::Io, it.errno as i32, it))?;
+        pool.set_limit(Some(limit))
+    })
 }
 
 /// Counts what a pool has. It scans the pool, so it takes time in proportion to the blocks.

@@ -28,7 +28,7 @@ pub use cache::Bin;
 pub use cache::Scope;
 pub use observe::Tally;
 pub use pool::{
-    Content, Lender, Options, Piece, Pool, PressureCallback, Stats, Summary, Survey,
+    Content, Counters, Lender, Options, Piece, Pool, PressureCallback, Stats, Summary, Survey,
     allow_background_thread, contain_panic, fork, free_fast, halt_doomed_pools,
     is_background_thread_allowed, lookup,
 };

@@ -248,6 +248,15 @@ pub const FREED_BLOCKS_KEPT: usize = 1 << 14;
 /// Filling more of a freed block with a pattern would make all of a sparse one resident.
 pub const LONGEST_PATTERN: usize = 4 * MIB;
 
+// The counters.
+
+/// Up to this many bytes of slabs, live blocks are counted. That reads a byte for each block.
+pub const SLABS_COUNTED_EXACTLY: usize = 64 * MIB;
+/// Past it, about this many blocks are looked at. Four times as many would halve the error.
+pub const BLOCKS_PROBED: usize = 2048;
+/// Where slabs are a small part of the addresses, most probes miss them, for a load each.
+pub const MOST_PROBES: usize = 8 * BLOCKS_PROBED;
+
 // The profiler.
 
 /// Bytes for each sample, at first: some eighty samples in a pool's first 10 MiB.

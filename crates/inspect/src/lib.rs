@@ -3,12 +3,16 @@
 //! Each is written as its pool is surveyed, so it can be had when memory has run out.
 
 mod census;
+pub mod failures;
 mod json;
 mod picture;
 pub mod pprof;
+pub mod prometheus;
+mod replace;
 mod sink;
 mod table;
 
+pub use replace::{Readers, is_replaceable, replace};
 pub use sink::Sink;
 
 use pool_engine::{Pool, Survey};
@@ -21,6 +25,11 @@ pub enum Format {
     Json,
     Picture,
     Profile,
+    Prometheus,
+}
+
+fn pools(pool: Option<Survey>) -> impl Iterator<Item = Survey> {
+    pool.into_iter().chain(pool.is_none().then(Survey::all).into_iter().flatten())
 }
 
 /// Of one pool, or of all.
@@ -29,18 +38,23 @@ pub fn write(
     format: Format,
     open: impl FnOnce() -> Result<Sink>,
 ) -> Result<()> {
-    let pools = || pool.into_iter().chain(pool.is_none().then(Survey::all).into_iter().flatten());
     if matches!(format, Format::Profile) {
-        pprof::check_profiled(pools())?;
+        pprof::check_profiled(pools(pool))?;
     }
     let sink = &mut open()?;
+    write_to(pool, format, sink).and_then(|()| sink.finish())
+}
+
+/// The same to a sink that the caller finishes.
+pub fn write_to(pool: Option<Survey>, format: Format, sink: &mut Sink) -> Result<()> {
+    let pools = &mut pools(pool);
     match format {
-        Format::Table => table::write(&mut pools(), sink),
-        Format::Json => json::write(&mut pools(), sink),
-        Format::Picture => picture::write(&mut pools(), None, sink),
-        Format::Profile => pprof::write(&mut pools(), sink),
-    }?;
-    sink.finish()
+        Format::Table => table::write(pools, sink),
+        Format::Json => json::write(pools, sink),
+        Format::Picture => picture::write(pools, None, sink),
+        Format::Profile => pprof::write(pools, sink),
+        Format::Prometheus => prometheus::write(pools, None, sink),
+    }
 }
 
 /// Draws a pool that has just run short, if it was asked to and has not before.

@@ -2,8 +2,8 @@
 
 use nix::fcntl::OFlag;
 use pool_base::sys::file::{Descriptor, Namespace};
-use pool_base::sys::{self, process};
-use pool_error::{Code, Incident, Result};
+use pool_base::sys::{self, SystemError, process};
+use pool_error::{Code, Error, Incident, Result};
 use std::ffi::CStr;
 use std::{fmt, io};
 
@@ -22,15 +22,21 @@ pub struct Sink {
     outcome: sys::Result,
 }
 
+pub(super) fn failure_at(path: &CStr, error: SystemError) -> Error {
+    Incident::about(path.to_bytes(), Code::Io, error.errno as i32, error)
+}
+
 impl Sink {
     /// A new file is for its owner only, since it shows where the process's memory is.
     pub fn create(path: &CStr) -> Result<Self> {
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
         let file = Namespace::Files.open(path, flags);
         let blocking = file.and_then(|file| file.make_blocking(false).map(|()| file));
-        blocking
-            .map(|file| Self::to(Target::File(file)))
-            .map_err(|error| Incident::about(path.to_bytes(), Code::Io, error.errno as i32, error))
+        blocking.map(Self::on_file).map_err(|error| failure_at(path, error))
+    }
+
+    pub(super) fn on_file(file: Descriptor) -> Self {
+        Self::to(Target::File(file))
     }
 
     /// # Safety

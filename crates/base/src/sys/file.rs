@@ -6,7 +6,7 @@ use nix::fcntl::{self, FallocateFlags, FcntlArg, FdFlag, OFlag, PosixFadviseAdvi
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman;
 use nix::sys::resource::{Resource, getrlimit};
-use nix::sys::stat::{FileStat, Mode, fstat};
+use nix::sys::stat::{FileStat, Mode, fchmod, fstat, lstat};
 use std::ffi::{CStr, c_int};
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
@@ -175,6 +175,12 @@ impl Fd {
         })
     }
 
+    pub fn set_mode(self, mode: libc::mode_t) -> Result {
+        seam::command(c"fchmod", &[self.number(), mode as usize], || {
+            fchmod(self, Mode::from_bits_truncate(mode))
+        })
+    }
+
     /// Makes reads and writes wait, and bypass the page cache if `is_direct`.
     pub fn make_blocking(self, is_direct: bool) -> Result {
         let flags = if is_direct { OFlag::O_DIRECT } else { OFlag::empty() };
@@ -268,6 +274,19 @@ fn check_size_limit(call: &'static CStr, len: usize) -> Result {
     let real = || Ok(getrlimit(Resource::RLIMIT_FSIZE)?.0.min(i64::MAX as u64) as usize);
     let limit = seam::call(c"getrlimit", &[Resource::RLIMIT_FSIZE as usize], real)?;
     if len <= limit { Ok(()) } else { Err(SystemError { call, errno: Errno::EFBIG }) }
+}
+
+/// Of a link itself, and not of what it leads to.
+pub fn status_at(path: &CStr) -> Result<FileStat> {
+    let _uncancellable = super::process::Uncancellable::new();
+    lstat(path).map_err(|errno| SystemError { call: c"lstat", errno })
+}
+
+pub fn rename(from: &CStr, to: &CStr) -> Result {
+    let arguments = [from, to].map(|path| path.as_ptr().expose_provenance());
+    seam::command(c"rename", &arguments, || {
+        fcntl::renameat(fcntl::AT_FDCWD, from, fcntl::AT_FDCWD, to)
+    })
 }
 
 /// The number in a file of sysfs.

@@ -4,6 +4,7 @@ pub mod background;
 pub mod barrier;
 pub mod checkers;
 pub mod clock;
+pub mod container;
 pub mod cpu;
 pub mod dma;
 pub mod file;

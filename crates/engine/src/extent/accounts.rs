@@ -31,6 +31,29 @@ impl Totals {
     }
 }
 
+/// What is counted only to be reported.
+#[derive(Clone, Copy, Default)]
+pub struct Meters {
+    /// Bytes of the extents that are live blocks or loans.
+    pub in_blocks: usize,
+    /// Bytes of the extents that are slabs, purged pages included.
+    pub in_slabs: usize,
+    pub given_back: usize,
+    pub provider_calls: usize,
+}
+
+impl Meters {
+    /// Notes that extents with this usage have `gained` bytes.
+    #[inline(always)]
+    pub(super) fn count(&mut self, usage: Option<Usage>, gained: isize) {
+        match usage {
+            None | Some(Usage::Withheld | Usage::Block { state: State::Pending, .. }) => {}
+            Some(Usage::Slab) => self.in_slabs = self.in_slabs.wrapping_add_signed(gained),
+            Some(_) => self.in_blocks = self.in_blocks.wrapping_add_signed(gained),
+        }
+    }
+}
+
 /// What starts again with each period of decay.
 #[derive(Default)]
 struct Period {
@@ -70,6 +93,7 @@ pub struct Accounts {
     frees_when_purged: usize,
     pub evidence: Evidence,
     pub search: Progress,
+    pub meters: Meters,
 }
 
 impl Accounts {
@@ -84,6 +108,7 @@ impl Accounts {
 
     pub fn let_go(&mut self, bytes: usize) {
         self.totals.held -= bytes;
+        self.meters.given_back += bytes;
         self.period.idle = self.period.idle.min(self.totals.spare());
     }
 

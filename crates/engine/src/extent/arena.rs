@@ -125,6 +125,7 @@ impl Edit<'_> {
     #[inline(always)]
     pub fn carve(&mut self, spares: Spares, part: Range, usage: Usage) {
         self.extent.carve(spares, part, usage);
+        self.accounts.meters.count(Some(usage), part.len as isize);
         match usage {
             Usage::Withheld => return self.accounts.totals.used += part.len,
             Usage::Block { headroom, .. } => self.accounts.totals.headroom += headroom,
@@ -146,6 +147,7 @@ impl Edit<'_> {
             self.accounts.remember_free(self.extent.range().start);
         }
         self.extent.set_usage(Usage::block(state));
+        self.meter(self.range().len as isize);
     }
 
     /// Makes the extent a hole. Returns its chunk's range if that is empty now.
@@ -168,7 +170,9 @@ impl Edit<'_> {
     /// has the usage that it had.
     pub fn divide(&mut self, spares: Spares, len: usize, usage: Usage) {
         let before = self.usage().expect("only an extent in use is divided");
+        self.meter(-(len as isize));
         self.extent.set_usage(usage);
+        self.meter(len as isize);
         self.extent.divide(spares, len);
         self.extent.set_usage(before);
     }
@@ -177,6 +181,7 @@ impl Edit<'_> {
     pub fn shrink(mut self, spares: Spares, len: usize) {
         self.extent.divide(spares, len);
         self.accounts.totals.used -= self.range().len;
+        self.meter(-(self.range().len as isize));
         self.extent.release();
     }
 
@@ -184,6 +189,7 @@ impl Edit<'_> {
     #[inline(always)]
     pub fn extend(&mut self, more: usize) {
         self.extent.extend(more);
+        self.meter(more as isize);
         self.note_use(more);
     }
 
@@ -213,9 +219,15 @@ impl Edit<'_> {
         self.extent.remove_region()
     }
 
-    /// Settles the accounts of what a block's usage says beyond its state.
+    #[inline(always)]
+    fn meter(&mut self, gained: isize) {
+        self.accounts.meters.count(self.extent.usage(), gained);
+    }
+
+    /// Takes the extent's usage out of the accounts, before it changes.
     #[inline(always)]
     fn settle(&mut self) {
+        self.meter(-(self.range().len as isize));
         if let Some(Usage::Block { headroom, is_cleared, .. }) = self.usage() {
             self.accounts.totals.headroom -= headroom;
             if is_cleared {

@@ -138,6 +138,7 @@ impl Extents {
             wish = (wish & !(traits.granularity - 1)).max(needed);
             let most = (wish.max(padded) + traits.overshoot).min(allowance);
             let transfer = self.transfers.start(&arena, if traits.commits { 0 } else { most });
+            arena.accounts.meters.provider_calls += 1;
             drop(arena);
             let ask = Ask { size, alignment, wish, most, is_final };
             match provider.allocate(&ask, &|error| health.note_loss(error)) {

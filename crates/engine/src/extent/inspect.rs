@@ -1,6 +1,6 @@
 //! What can be asked about the extents, without changing them.
 
-use super::accounts::Totals;
+use super::accounts::{Meters, Totals};
 use super::arena::Extent;
 use super::{Extents, Usage};
 use pool_base::{Address, Range};
@@ -37,6 +37,26 @@ impl Extents {
 
     pub fn footprint(&self) -> usize {
         self.arena.lock().footprint()
+    }
+
+    /// Both as they are at one moment.
+    pub fn meters(&self) -> (Totals, Meters) {
+        let accounts = &self.arena.lock().accounts;
+        (accounts.totals(), accounts.meters)
+    }
+
+    /// Each chunk that is in use, without the hole at its end. No lock is held between them.
+    pub fn occupied_ranges(&self) -> impl Iterator<Item = Range> {
+        let mut from = Address(0);
+        let next = move || {
+            let arena = self.arena.lock();
+            let chunk = arena.extents().iter_from(from).next()?.region().range();
+            let last = arena.extents().find(chunk.start + (chunk.len - 1))?;
+            from = chunk.end();
+            let end = if last.usage().is_none() { last.range().start } else { chunk.end() };
+            Some(Range::between(chunk.start, end))
+        };
+        std::iter::from_fn(next).filter(|range| range.len > 0)
     }
 
     /// With no scan. Purged addresses are no use to a pool that cannot back them.

@@ -253,6 +253,7 @@ impl Extents {
         hole.carve(spares, whole, Usage::Withheld);
         let mut transfer = self.transfers.start(&arena, absent);
         while let Some(run) = { arena.edit(part.start).chunk().first_absent_run(part) } {
+            arena.accounts.meters.provider_calls += 1;
             drop(arena);
             let committed = self.provider.commit(run);
             arena = self.arena.lock();

@@ -164,6 +164,7 @@ impl Extents {
         map.remove(chunk.key());
         chunk.set_searched(false);
         let transfer = self.transfers.start(&arena, 0);
+        arena.accounts.meters.provider_calls += 1;
         drop((arena, map));
         let freed = self.provider.free(chunk.range());
         let mut arena = self.arena.lock();
@@ -219,6 +220,7 @@ impl Extents {
         }
         self.keep_small(hole.chunk(), run);
         let transfer = self.transfers.start(&arena, 0);
+        arena.accounts.meters.provider_calls += 1;
         drop(arena);
         let purged = self.provider.purge(run);
         arena = self.arena.lock();

@@ -39,6 +39,7 @@ impl Extents {
         let mut arena = self.arena.lock();
         self.keep_small(arena.edit(run.start).chunk(), run);
         let transfer = self.transfers.start(&arena, 0);
+        arena.accounts.meters.provider_calls += 1;
         drop(arena);
         let purged = self.provider.purge(run);
         let mut arena = self.arena.lock();
@@ -67,6 +68,7 @@ impl Extents {
         let mut transfer = self.transfers.start(&arena, absent);
         while let Some(run) = { arena.edit(slab.start).chunk().first_absent_run(slab) } {
             if self.provider.traits.commits {
+                arena.accounts.meters.provider_calls += 1;
                 drop(arena);
                 self.provider.commit(run)?;
                 arena = self.arena.lock();

@@ -2,6 +2,7 @@
 
 mod allocate;
 mod background;
+mod counters;
 pub mod fork;
 mod free;
 mod halt;
@@ -21,6 +22,7 @@ mod trim;
 mod watched;
 
 pub use background::{allow_background_thread, is_background_thread_allowed};
+pub use counters::Counters;
 pub use free::free_fast;
 pub use halt::{contain_panic, halt_doomed_pools};
 pub use lender::Lender;

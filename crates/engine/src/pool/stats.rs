@@ -31,14 +31,7 @@ impl Stats {
 impl Pool {
     pub fn stats(&self) -> Result<Stats> {
         self.check_usable()?;
-        let (extents, mut stats) = (&self.blocks.extents, Stats::default());
-        self.blocks.caches.each_slab(|slab| {
-            let pending = if self.streams.are_in_use() { slab.pending_blocks() } else { 0 };
-            let (live, size) = (slab.taken_blocks().saturating_sub(pending), slab.class().size());
-            stats.live_blocks += live;
-            stats.live_bytes += live * size;
-            stats.pending_bytes += pending * size;
-        });
+        let (extents, mut stats) = (&self.blocks.extents, self.stats_of_slabs());
         let totals = extents.each_part(|part| match part.usage {
             Some(Usage::Block { state: State::Pending, .. }) => {
                 stats.pending_bytes += part.range.len
@@ -55,6 +48,18 @@ impl Pool {
         // Other threads may have given memory back since the slabs were counted.
         let live_bytes = stats.live_bytes.saturating_sub(slack).min(stats.held);
         Ok(Stats { live_bytes, bookkeeping: extents.books.heap.capacity(), ..stats })
+    }
+
+    pub(super) fn stats_of_slabs(&self) -> Stats {
+        let mut stats = Stats::default();
+        self.blocks.caches.each_slab(|slab| {
+            let pending = if self.streams.are_in_use() { slab.pending_blocks() } else { 0 };
+            let (live, size) = (slab.taken_blocks().saturating_sub(pending), slab.class().size());
+            stats.live_blocks += live;
+            stats.live_bytes += live * size;
+            stats.pending_bytes += pending * size;
+        });
+        stats
     }
 
     /// As in the statistics, without their scan.

@@ -2,7 +2,7 @@
 //!
 //! If other threads are using the pool, each piece is as it was at some moment.
 
-use super::{Pool, Stats};
+use super::{Counters, Pool, Stats};
 use crate::extent::{Part, State, Usage};
 use crate::map::chunks;
 use crate::observe::Tally;
@@ -112,6 +112,10 @@ impl Survey {
                 stats: pool.stats().ok()?,
             })
         })
+    }
+
+    pub fn counters(&self) -> Option<Counters> {
+        self.look(|pool| pool.counters().ok())
     }
 
     /// In order of address.

@@ -204,6 +204,8 @@ impl<'a> Model<'a> {
     fn check_accounts(&self) {
         let stats = self.pool.stats().unwrap();
         assert_eq!(stats.live_blocks, self.live.len());
+        let counters = self.pool.counters().unwrap();
+        assert!(counters.live_bytes.abs_diff(stats.live_bytes) <= counters.live_error);
         assert_eq!(
             stats.live_bytes,
             self.live.values().map(|block| block.range.len).sum::<usize>()
