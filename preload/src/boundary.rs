@@ -3,12 +3,35 @@
 use crate::heaps;
 use crate::settings::BadFree;
 use nix::errno::Errno;
+use once_cell::sync::OnceCell;
 use pool_base::sys::tls;
 use pool_base::{Address, Bytes};
 use pool_engine::{contain_panic, lookup};
 use pool_error::thread::report::{self, Stack};
 use pool_error::{Argument, Call, Cause, Code, Error, Failure, Incident, Result};
+use pool_inspect::failures;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+static ERRAND: OnceCell<fn() -> bool> = OnceCell::new();
+/// Whoever lowers it runs the errand.
+static HAS_ERRAND: AtomicBool = AtomicBool::new(false);
+
+/// Has `errand`, which is always the same, run after each slow call until it says that it is done.
+pub fn leave_errand(errand: fn() -> bool) {
+    ERRAND.get_or_init(|| errand);
+    HAS_ERRAND.store(true, Release);
+}
+
+#[cold]
+#[inline(never)]
+fn run_errand() {
+    if !tls::MALLOC_IS_OURS.is_raised() && HAS_ERRAND.swap(false, Acquire) {
+        let _ours = tls::MALLOC_IS_OURS.raise();
+        HAS_ERRAND.store(ERRAND.get().is_some_and(|errand| !errand()), Release);
+    }
+}
 
 /// Runs a call's slow path, and leaves errno as it was.
 #[inline(always)]
@@ -20,7 +43,12 @@ pub fn guard<T: Copy>(
     let (errno, call) = (Errno::last_raw(), Call(name, arguments));
     let _frame = tls::CALL_FRAME.replace(Address::of(&raw const call).0);
     let attempt = || match &body() {
-        Ok(value) => Some(*value),
+        Ok(value) => {
+            if HAS_ERRAND.load(Relaxed) {
+                run_errand();
+            }
+            Some(*value)
+        }
         Err(error) => {
             complain(call, error, Stack::Above(Address::of(&raw const call)));
             None
@@ -40,12 +68,13 @@ pub fn guard<T: Copy>(
 #[cold]
 #[inline(never)]
 fn complain(call: Call, error: &Error, stack: Stack<'_>) {
+    failures::note(error.code());
     let settings = heaps::settings();
     let response = match error.code() {
         Code::InvalidPointer | Code::DoubleFree | Code::Corruption => {
             settings.map_or(BadFree::Report, |settings| settings.bad_free)
         }
-        // Only the profile is written to a file, and it was asked for.
+        // Only files that were asked for are written.
         Code::Panic | Code::Io => BadFree::Report,
         _ if settings.is_some_and(|settings| settings.prints_errors) => BadFree::Report,
         _ => BadFree::Ignore,

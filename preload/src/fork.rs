@@ -1,6 +1,6 @@
 //! Takes the locks round a fork, when and where glibc would take its own malloc's.
 
-use crate::{cpp_runtime, statistics};
+use crate::{cpp_runtime, reporter, statistics};
 use pool_base::sys::{process, tls};
 use pool_engine::fork::{self as pools, Interruption};
 use std::sync::atomic::Ordering::Relaxed;
@@ -70,4 +70,5 @@ extern "C" fn in_child() {
         unsafe { _IO_list_resetlock() };
     }
     statistics::drop_stderr();
+    reporter::note_fork();
 }

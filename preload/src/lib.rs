@@ -30,7 +30,11 @@ mod operators;
 
 mod statistics;
 
-mod profile;
+mod files;
+
+mod schedule;
+
+mod reporter;
 
 mod fork;
 

@@ -8,7 +8,7 @@ use once_cell::sync::OnceCell;
 use pool_base::sys::file::Fd;
 use pool_base::sys::process;
 use pool_base::{Bytes, Escaped, Text};
-use pool_engine::Stats;
+use pool_engine::{Counters, Stats};
 use pool_error::Argument;
 use std::ffi::{CStr, c_char, c_int};
 
@@ -26,6 +26,11 @@ unsafe extern "C" {
 fn stats(call: &'static str) -> Stats {
     let count = || PROGRAM.get().map(|pool| pool.stats()).transpose();
     guard(call, [Argument::None; 2], count).flatten().unwrap_or_default()
+}
+
+fn counters(call: &'static str) -> Counters {
+    let read = || PROGRAM.get().map(|pool| pool.counters()).transpose();
+    guard(call, [Argument::None; 2], read).flatten().unwrap_or_default()
 }
 
 /// Returns 1 if any memory went back to the system.
@@ -49,7 +54,7 @@ macro_rules! mallinfo {
     ($name:ident, $number:ty) => {
         #[unsafe(no_mangle)]
         pub extern "C" fn $name() -> libc::$name {
-            let Stats { held, live_bytes, .. } = stats(stringify!($name));
+            let Counters { held, live_bytes, .. } = counters(stringify!($name));
             libc::$name {
                 arena: held as $number,
                 uordblks: live_bytes as $number,
@@ -68,7 +73,7 @@ pub unsafe extern "C" fn malloc_info(options: c_int, stream: *mut libc::FILE) ->
     if options != 0 {
         return libc::EINVAL;
     }
-    let Stats { live_bytes, held, peak_held, .. } = stats("malloc_info");
+    let Counters { live_bytes, held, peak_held, .. } = counters("malloc_info");
     let xml = Text::<256>::format(format_args!(
         "<malloc version=\"1\">\n\
          <total type=\"rest\" count=\"0\" size=\"{}\"/>\n\

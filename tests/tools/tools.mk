@@ -1,5 +1,6 @@
-# make test-tools   libpool under Valgrind and the sanitizers, its profiles in pprof, and its
-#                   picture in a browser. It also counts the fast paths' instructions.
+# make test-tools   libpool under Valgrind and the sanitizers, its profiles in pprof, its
+#                   metrics in Prometheus's parser, and its picture in a browser. It also counts
+#                   the fast paths' instructions.
 #                   It needs Python 3, clang, valgrind, go and chromium.
 # make screenshot   redraws docs/picture.png
 #
@@ -24,15 +25,22 @@ $(TOOLS)/scenes-%: $(addprefix tests/tools/,correct.c mistakes.c) \
 	$(tool_$*) -std=gnu11 -D_GNU_SOURCE -gdwarf-4 -pthread $(POOL_CFLAGS) -iquote c_tests/support \
 	  $(filter %.c,$^) $(POOL_LIBS) -o $@
 
-PLAIN_PROGRAMS := $(addprefix $(TOOLS)/,known_workload fragmented pairs)
+PLAIN_PROGRAMS := $(addprefix $(TOOLS)/,known_workload fragmented pairs named_pools growing_server)
 $(PLAIN_PROGRAMS): $(TOOLS)/%: tests/tools/%.c include/pool.h | $(LIBRARY)
 	@mkdir -p $(@D)
 	$(CC) -g -pthread $(POOL_CFLAGS) -iquote bench $< $(POOL_LIBS) -o $@
 
+$(TOOLS)/packages.stamp: tests/tools/requirements.txt
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --upgrade \
+	  --target $(TOOLS)/packages -r $<
+	touch $@
+
 .PHONY: test-tools screenshot
 
-test-tools: $(CHECKED_PROGRAMS) $(PLAIN_PROGRAMS) $(LIBRARY) $(PRELOAD_LIBRARY) $(SIMULATED_CUDA)
-	cd tests/tools && POOL_BUILD='$(abspath $(BUILD))' $(PYTHON) -B -m unittest $(TOOL_TESTS)
+test-tools: $(CHECKED_PROGRAMS) $(PLAIN_PROGRAMS) $(LIBRARY) $(PRELOAD_LIBRARY) $(SIMULATED_CUDA) \
+    $(TOOLS)/packages.stamp
+	cd tests/tools && POOL_BUILD='$(abspath $(BUILD))' PYTHONPATH='$(abspath $(TOOLS))/packages' \
+	  $(PYTHON) -B -m unittest $(TOOL_TESTS)
 
 screenshot: $(TOOLS)/fragmented
 	cd $(TOOLS) && ./fragmented activations device0 && chromium --headless --no-sandbox \

@@ -44,6 +44,15 @@ TEST(sizes_are_read_as_people_type_them) {
   CHECK_CONTAINS(refusal_under("2T"), "POOL_MALLOC_LIMIT, 2 TiB.");
 }
 
+TEST(a_share_is_the_one_that_a_pool_would_get) {
+  const char *values[] = {"12.5%", " 12.5 % "};
+  pool_t *pool = new_pool(NULL);
+  CHECK_OK(pool_set_limit_percent(pool, 12.5));
+  const char *in_bytes = strdup(refusal_under(text("%zu", counters_of(pool).limit)));
+  CHECK_CONTAINS(in_bytes, "would pass POOL_MALLOC_LIMIT");
+  for (size_t i = 0; i < COUNT(values); i++) CHECK_TEXT(refusal_under(values[i]), in_bytes);
+}
+
 SCENE(ask_much) { free(BLOCK(malloc(64 * MIB))); }
 
 TEST(there_are_several_ways_to_say_no_limit) {
@@ -56,7 +65,8 @@ TEST(there_are_several_ways_to_say_no_limit) {
 TEST(a_mistyped_size_is_named_and_sets_no_limit) {
   // With "512", whose unit was forgotten, not one block could be had.
   const char *values[] = {"512", "1,5M", "1.500", "-1", "1e6", "0x100000", "M",  "1X",
-                          "1MM", "1BB",  "1iB",   "1.2.3M", "1M 2", "50%", "one"};
+                          "1MM", "1BB",  "1iB",   "1.2.3M", "1M 2", "one",
+                          "0%",  "101%", "-5%",   "%",      "1e1%", "nan%", "50%%", "5M%"};
   for (size_t i = 0; i < COUNT(values); i++) {
     CHECK_CONTAINS(play(ask_much, text("POOL_MALLOC_LIMIT=%s", values[i])),
                    text("libpool: POOL_MALLOC_LIMIT is \"%s\", but must be a size", values[i]));

@@ -12,14 +12,16 @@ TEST(a_mistyped_name_is_named_with_the_right_ones) {
     CHECK_TEXT(play(allocate, text("%s=1M", names[i])),
                text("libpool: %s is not one of the settings: POOL_MALLOC_NUMA "
                     "POOL_MALLOC_HUGE_PAGES POOL_MALLOC_LIMIT POOL_MALLOC_STATS "
-                    "POOL_MALLOC_BAD_FREE POOL_MALLOC_PROFILE POOL_MALLOC_PROFILE_INTERVAL\n",
+                    "POOL_MALLOC_BAD_FREE POOL_MALLOC_PROFILE POOL_MALLOC_PROFILE_INTERVAL "
+                    "POOL_MALLOC_REPORT POOL_MALLOC_METRICS POOL_MALLOC_SIGNAL\n",
                     names[i]));
   }
   CHECK_TEXT(play(allocate, "MY_POOL_MALLOC_X=1", "POOL_SIZE=POOL_MALLOC_X"), "");
 }
 
 TEST(any_bytes_may_be_a_value) {
-  const char *names[] = {"NUMA", "HUGE_PAGES", "LIMIT", "STATS", "BAD_FREE", "PROFILE_INTERVAL"};
+  const char *names[] = {"NUMA", "HUGE_PAGES", "LIMIT", "STATS", "BAD_FREE", "PROFILE_INTERVAL",
+                         "SIGNAL"};
   const char *values[] = {"\"1\"", "1\xc3\xa9", "1M\xc3\xa9", "\xff\xfe", "a\nb\x1b[0m", ".", "=",
                           text("x%5000d", 1)};
   for (size_t i = 0; i < COUNT(names); i++) {

@@ -62,3 +62,17 @@ pub fn loader() -> Range {
         Range { start, len: len.unwrap_or(0) as usize }
     }
 }
+
+/// Whether the main thread has called `pthread_exit`, and this is the last. It opens no descriptor.
+pub fn has_outlived_the_program() -> bool {
+    use nix::sys::stat::stat;
+    // The folder has two links and one for each thread, of which a main thread that has ended is one.
+    stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 4)
+        && stat(c"/proc/self/root").is_err_and(|errno| errno == Errno::ENOENT)
+}
+
+/// Gives this thread a table of its own with only the standard three, from Linux 5.9 on.
+pub fn leave_descriptors() {
+    // SAFETY: it closes only this thread's copies.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
+}
