@@ -12,6 +12,8 @@ kernel_options=(
   numa_balancing=disable
   # Node 0 gets none, so that a test can ask for them where there are none.
   hugepagesz=2M hugepages=1:64
+  # It reaches the tests' environment: the type of cgroup file system that they may mount.
+  "POOL_TEST_CGROUPS=${VM_CGROUPS:-cgroup2}"
   # Two stretches of RAM that pose as persistent memory, for DAX.
   'memmap=128M!1024M' 'memmap=128M!1280M'
 )

@@ -42,6 +42,8 @@ echo dax1.0 >$nd/drivers/dax_pmem/bind
 until [ -c /dev/dax1.0 ]; do sleep 0.1; done
 export POOL_TEST_DAX_DEVICE=/dev/dax1.0
 
+export POOL_TEST_PRELOAD=/release/libpool_malloc.so
+
 # The tests get a serial port to themselves. Closing it waits until all has been sent.
 {
   stty -F /dev/ttyS0 -opost

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Usage: pack.sh VM_FOLDER CHECKED_LIBRARY RELEASE_LIBRARY [EXAMPLE...]
+# Usage: pack.sh VM_FOLDER CHECKED_LIBRARY RELEASE_LIBRARY PRELOAD_LIBRARY [EXAMPLE...]
 # Builds the guest's whole file system, VM_FOLDER/initramfs.
 set -euo pipefail
 export PATH=$PATH:/usr/sbin
 
-vm=$1 checked_library=$2 release_library=$3
-shift 3
+vm=$1 checked_library=$2 release_library=$3 preload_library=$4
+shift 4
 root=$vm/root
 
 # Copies a program or library, and the system's libraries that it needs.
@@ -30,6 +30,7 @@ install -D /etc/mke2fs.conf "$root/etc/mke2fs.conf"
 add "$vm/c_tests" bin/c_tests
 add "$checked_library" usr/lib/libpool.so.1
 add "$release_library" release/libpool.so.1
+add "$preload_library" release/libpool_malloc.so
 for example in "$@"; do
   add "$example" "examples/$(basename "$example")"
 done

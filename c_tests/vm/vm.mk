@@ -6,9 +6,22 @@ C_TEST_SOURCES := $(sort $(wildcard c_tests/*.c c_tests/support/*.c))
 # VM_TESTS does the same for this target alone.
 VM_TESTS ?= $(C_TESTS)
 .PHONY: test-vm
-test-vm: $(VM)/kernel/vmlinuz $(VM)/c_tests $(CHECKED_LIBRARY) $(LIBRARY) $(VM_EXAMPLES)
-	C_TESTS='$(VM_TESTS)' c_tests/vm/pack.sh $(VM) $(CHECKED_LIBRARY) $(LIBRARY) $(VM_EXAMPLES)
+test-vm: $(VM)/kernel/vmlinuz $(VM)/c_tests $(CHECKED_LIBRARY) $(LIBRARY) $(PRELOAD_LIBRARY) \
+    $(VM_EXAMPLES)
+	C_TESTS='$(VM_TESTS)' c_tests/vm/pack.sh $(VM) $(CHECKED_LIBRARY) $(LIBRARY) \
+	  $(PRELOAD_LIBRARY) $(VM_EXAMPLES)
 	c_tests/vm/boot.sh $(VM)
+
+# The newer kernel has no memory controller for cgroup v1, so those tests run again on Debian 12's own.
+.PHONY: test-vm-cgroup-v1
+test-vm-cgroup-v1: $(VM)/v1/kernel/vmlinuz $(VM)/c_tests $(CHECKED_LIBRARY) $(LIBRARY) \
+    $(PRELOAD_LIBRARY)
+	cp $(VM)/c_tests $(VM)/v1
+	C_TESTS=cgroups. c_tests/vm/pack.sh $(VM)/v1 $(CHECKED_LIBRARY) $(LIBRARY) $(PRELOAD_LIBRARY)
+	VM_CGROUPS=cgroup c_tests/vm/boot.sh $(VM)/v1
+
+$(VM)/v1/kernel/vmlinuz: c_tests/vm/fetch_kernel.sh
+	$< $(@D) linux-image-cloud-amd64
 
 $(VM)/kernel/vmlinuz: c_tests/vm/fetch_kernel.sh
 	$< $(@D)
