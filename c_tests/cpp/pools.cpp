@@ -33,6 +33,10 @@ TEST(a_pool_allocates_in_every_way) {
   CHECK_EQ(pool.stats().reserved_bytes, 0);
   pool.set_limit(MIB);
   CHECK(ALLOCATION_FAILURE(pool.allocate(2 * MIB, sink)).code() == errc::limit_exceeded);
+  CHECK_EQ(pool.counters().limit, MIB);
+  CHECK_EQ(libpool::failure_count(errc::limit_exceeded), 1);
+  pool.set_limit_percent(50);
+  CHECK_GT(pool.counters().limit, MIB);
 }
 
 TEST(every_failed_allocation_is_a_bad_alloc) {

@@ -1,10 +1,12 @@
 // Threads come and go, and swap blocks through shared slots, so that most frees are remote.
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
 #include "harness.h"
+#include "heap.h"
 #include "support/random.h"
 #include "support/system.h"
 #include "support/units.h"
@@ -21,7 +23,7 @@ typedef struct {
 
 static pool_t *pools[POOLS];
 static _Atomic(block_t *) slots[POOLS][SLOTS];
-static atomic_size_t phase, calls, refusals, faults, checked_bytes;
+static atomic_size_t phase, calls, refusals, faults, checked_bytes, forks, passes, shortages, readings;
 static atomic_bool is_over;
 
 // Faults come in bursts, since a pool asks again after one.
@@ -142,10 +144,66 @@ static void *start_threads(void *seed) {
   random_t random = {(uintptr_t)seed << 40};
   while (!is_over) {
     pthread_t thread;
-    CHECK_EQ(pthread_create(&thread, NULL, live_briefly, (void *)random_next(&random)), 0);
-    CHECK_EQ(pthread_join(thread, NULL), 0);
+    // It needs malloc, which may be failing.
+    int error = pthread_create(&thread, NULL, live_briefly, (void *)random_next(&random));
+    if (error != EAGAIN) CHECK_EQ(error ? error : pthread_join(thread, NULL), 0);
   }
   return NULL;
+}
+
+static void nap(long milliseconds) {
+  nanosleep(&(struct timespec){.tv_nsec = milliseconds * 1000 * 1000}, NULL);
+}
+
+static void live_as_a_child(void *seed) {
+  random_t random = {(uintptr_t)seed};
+  for (int i = 0; i < 300; i++) step(&random);
+  for (size_t i = 0; i < POOLS; i++) CHECK_OK(pool_trim(pools[i], 0));
+}
+
+static void *keep_forking(void *unused) {
+  for (; !is_over; nap(200)) in_child(live_as_a_child, (void *)(++forks << 20));
+  return unused;
+}
+
+static bool has_memory(pool_result_t result) {
+  if (result != POOL_SUCCESS) CHECK_EQ(result, POOL_ERROR_OUT_OF_MEMORY);
+  shortages += result != POOL_SUCCESS;
+  return result == POOL_SUCCESS;
+}
+
+// Pipelines are what uses malloc. Any file is a model of one stage.
+static void *run_pipelines(void *unused) {
+  for (random_t random = {1}; !is_over; nap(20)) {
+    size_t first = heap_calls() + 1 + random_next(&random) % 60;
+    heap_refuse(first, first + random_next(&random) % 3);
+    pipeline_t *pipeline;
+    const pipeline_stage_t *stage;
+    if (!has_memory(pipeline_create("/proc/self/exe", NULL, &pipeline))) continue;
+    if (has_memory(pipeline_acquire(pipeline, &stage))) {
+      CHECK_OK(pipeline_release(pipeline, stage));
+      passes++;
+    }
+    CHECK_OK(pipeline_destroy(pipeline));
+  }
+  heap_refuse(0, 0);
+  return unused;
+}
+
+static void *read_counters(void *unused) {
+  pool_counters_t last[POOLS] = {0};
+  for (; !is_over; nap(1)) {
+    size_t index = readings++ % POOLS;
+    pool_counters_t now = {.struct_size = sizeof now};
+    CHECK_OK(pool_get_counters(pools[index], &now));
+    CHECK_LE(now.live_bytes, now.reserved_bytes);
+    CHECK_LE(now.reserved_bytes, now.limit ? now.limit : now.peak_reserved_bytes);
+    CHECK_GE(now.peak_reserved_bytes, last[index].peak_reserved_bytes);
+    CHECK_GE(now.returned_bytes, last[index].returned_bytes);
+    CHECK_GE(now.provider_calls, last[index].provider_calls);
+    last[index] = now;
+  }
+  return unused;
 }
 
 // The mean resident memory, in MiB, over some cycles of every phase.
@@ -153,7 +211,7 @@ static size_t watch_cycles(size_t cycles, double phase_seconds) {
   double sum = 0, samples = 0;
   for (size_t i = 0; i < cycles * COUNT_OF(PHASES); i++, phase++) {
     for (double end = seconds_now() + phase_seconds; seconds_now() < end; samples++) {
-      nanosleep(&(struct timespec){.tv_nsec = 20 * 1000 * 1000}, NULL);
+      nap(20);
       sum += resident_bytes();
     }
   }
@@ -176,15 +234,18 @@ TEST(every_byte_holds_and_memory_levels_off) {
   double seconds = atof(getenv("SOAK_SECONDS"));
   size_t cycles_per_third = seconds > 10 * MIN_CYCLES ? seconds / 30 : MIN_CYCLES / 3, thirds[3];
   create_pools();
-  pthread_t threads[THREADS];
-  for (size_t i = 0; i < THREADS; i++) {
-    CHECK_EQ(pthread_create(&threads[i], NULL, start_threads, (void *)i), 0);
+  // The last makes malloc fail.
+  void *(*const others[])(void *) = {keep_forking, read_counters, run_pipelines};
+  pthread_t threads[THREADS + COUNT_OF(others)];
+  for (size_t i = 0; i < COUNT_OF(threads); i++) {
+    void *(*work)(void *) = i < THREADS ? start_threads : others[i - THREADS];
+    CHECK_EQ(pthread_create(&threads[i], NULL, work, (void *)i), 0);
   }
   for (size_t i = 0; i < 3; i++) {
     thirds[i] = watch_cycles(cycles_per_third, seconds / 3 / cycles_per_third / COUNT_OF(PHASES));
   }
   is_over = true;
-  for (size_t i = 0; i < THREADS; i++) CHECK_EQ(pthread_join(threads[i], NULL), 0);
+  for (size_t i = 0; i < COUNT_OF(threads); i++) CHECK_EQ(pthread_join(threads[i], NULL), 0);
   for (size_t i = 0; i < POOLS; i++) {
     for (size_t slot = 0; slot < SLOTS; slot++) end_block(pools[i], slots[i][slot]);
     pool_stats_t stats = {.struct_size = sizeof stats};
@@ -195,8 +256,10 @@ TEST(every_byte_holds_and_memory_levels_off) {
   }
   printf("%zu allocations, %zu refused, %zu faults injected, %zu MiB checked\n", (size_t)calls,
          (size_t)refusals, (size_t)faults, checked_bytes / MIB);
+  printf("%zu forks, %zu readings, %zu pipelines run and %zu short of malloc\n", (size_t)forks,
+         (size_t)readings, (size_t)passes, (size_t)shortages);
   printf("Mean resident MiB in each third: %zu, %zu, %zu\n", thirds[0], thirds[1], thirds[2]);
-  CHECK_GT(faults, 0);
+  CHECK(faults && forks && readings && passes && shortages);
   CHECK_LE(thirds[2] * MIB, 6 * POOLS * BYTES_PER_POOL);
   // A short run is still filling its caches.
   if (seconds >= 120) CHECK_LE(thirds[2], thirds[1] * 11 / 10);

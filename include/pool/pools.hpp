@@ -77,6 +77,10 @@ class pool_ref : public detail::ref<pool_t> {
   void set_limit(std::size_t limit, error_sink sink = {}) const {
     check(pool_set_limit(handle_, limit), sink);
   }
+  // A share of the container's memory, or of the machine's.
+  void set_limit_percent(double percent, error_sink sink = {}) const {
+    check(pool_set_limit_percent(handle_, percent), sink);
+  }
 
   std::size_t usable_size(const void *block, error_sink sink = {}) const {
     return detail::output_of<std::size_t>(sink, pool_get_usable_size, handle_, block);
@@ -84,6 +88,10 @@ class pool_ref : public detail::ref<pool_t> {
   std::size_t good_size(std::size_t size) const noexcept { return pool_good_size(handle_, size); }
   pool_stats_t stats(error_sink sink = {}) const {
     return detail::output_of<pool_stats_t>(sink, pool_get_stats, handle_);
+  }
+  // Unlike stats, it takes no longer with more blocks.
+  pool_counters_t counters(error_sink sink = {}) const {
+    return detail::output_of<pool_counters_t>(sink, pool_get_counters, handle_);
   }
   // format is a POOL_REPORT_ value. An empty pool_ref stands for every pool.
   void save_report(std::uint32_t format, c_string path, error_sink sink = {}) const {
@@ -99,6 +107,13 @@ class pool_ref : public detail::ref<pool_t> {
     return detail::output_of<provider_t *>(sink, pool_get_provider, handle_);
   }
 };
+
+// How many calls have failed with a code, in the whole process.
+inline std::uint64_t failure_count(errc code, error_sink sink = {}) {
+  std::uint64_t count = 0;
+  check(pool_get_failure_count(static_cast<pool_result_t>(code), &count), sink);
+  return count;
+}
 
 // For the whole process.
 inline void allow_background_thread(bool is_allowed) noexcept {

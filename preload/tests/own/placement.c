@@ -68,6 +68,9 @@ static char advice_for(const void *block) {
 
 SCENE(check_advice) {
   void *first = BLOCK(malloc(48)), *large = BLOCK(malloc(40 * MIB));
+  // With auto, a block that is filled earns them for the next.
+  memset(large, 1, 40 * MIB);
+  large = BLOCK(malloc(40 * MIB));
   CHECK_TEXT(text("%c%c", advice_for(first), advice_for(large)), getenv("WANTED"));
 }
 

@@ -43,7 +43,7 @@ pub fn grow_for<T>(mut work: impl FnMut(&Heap) -> Result<T, HeapFull>) -> sys::R
                 HEAP.add_segment_at(0, Range { start, len: size_of::<Reserve>() });
                 continue;
             }
-            let start = memory::map(len)?;
+            let start = memory::map_sparse(len)?;
             if !HEAP.add_segment_at(capacity, Range { start: Address(start), len }) {
                 let _ = memory::unmap(start, len);
             }

@@ -118,6 +118,11 @@ pub fn map(len: usize) -> Result<usize> {
     Mapping::PRIVATE.map(len)
 }
 
+/// The same for a table of which little may be used, even where huge pages are always on.
+pub fn map_sparse(len: usize) -> Result<usize> {
+    map(len).inspect(|&start| _ = set_huge_pages(start, len, false))
+}
+
 /// # Safety
 /// The library mapped the range, and nothing uses it any more.
 pub unsafe fn unmap(address: usize, len: usize) -> Result {

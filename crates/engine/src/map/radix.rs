@@ -33,7 +33,7 @@ impl<T: Sync> Radix<T> {
     pub fn get_or_map(&self, address: Address) -> Option<&T> {
         self.get(address).or_else(|| {
             let (link, len) = (self.link(address), PAGES_IN_LEAF * size_of::<T>());
-            let leaf = Address(memory::map(len).ok()?);
+            let leaf = Address(memory::map_sparse(len).ok()?);
             if link.compare_exchange(null_mut(), leaf.pointer(), AcqRel, Acquire).is_err() {
                 // SAFETY: another thread's leaf came first, and nobody has seen this one.
                 let _ = unsafe { memory::unmap(leaf.0, len) };
