@@ -211,6 +211,8 @@ TEST(a_lambda_runs_each_stage_on_the_outputs_of_the_last) {
 TEST(an_exhausted_heap_is_a_failure_like_any_other) {
   std::string paths = three_files();
   pipeline stages(paths);
+  // Until both slots are full, the loader thread may still free something.
+  while (stages.stats().loads < 2) usleep(1000);
   // Enough for the wrapper's own state, and not for the library's.
   void *volatile spare = malloc(2 * KIB);
   exhaust_the_heap();

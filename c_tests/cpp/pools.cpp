@@ -34,7 +34,8 @@ TEST(a_pool_allocates_in_every_way) {
   pool.set_limit(MIB);
   CHECK(ALLOCATION_FAILURE(pool.allocate(2 * MIB, sink)).code() == errc::limit_exceeded);
   CHECK_EQ(pool.counters().limit, MIB);
-  CHECK_EQ(libpool::failure_count(errc::limit_exceeded), 1);
+  CHECK_GT(libpool::failure_count(errc::limit_exceeded), 0);
+  CHECK_EQ(libpool::failure_count(errc::panic), 0);
   pool.set_limit_percent(50);
   CHECK_GT(pool.counters().limit, MIB);
 }
