@@ -1,30 +1,24 @@
 //! The blocks of one class that a thread can hand out next, and its sweep through one slab.
 //!
 //! A bin belongs to the thread that has its cache's slot, and points into its ring's current slab.
-//! That thread takes no lock, and gives no sign of being in a call.
-//!
-//! Another thread can still *recall* the slab. It spoils `base`, and passes a heavy barrier. A take
-//! reads `base` last, after it has marked its block live. So either the other thread sees that block
-//! live, or the take sees a spoilt address and backs out. Until the bin's thread has come back, the
-//! ring keeps the slab's states, and guards the one block that such a take can touch.
+//! That thread takes no lock, and gives no sign of being in a call. `recall.rs` says how another
+//! thread can still take the slab.
 
+use super::recall::SPOILT;
 use crate::extent::State;
 use crate::policy::{self, BLOCKS_PER_CLOCK, FRESH_BLOCK_CREDIT};
 use crate::slab::{GROUP, Slab, States};
 use pool_base::Address;
 use pool_base::sync::Ordering::{Acquire, Relaxed, Release};
-use pool_base::sync::{AtomicBool, AtomicU64, AtomicUsize, Cell, fence, load_own};
+use pool_base::sync::{AtomicBool, AtomicU64, AtomicUsize, Cell, load_own};
 use pool_base::sys::{barrier, cpu};
-
-/// Makes every block's address negative, which the addition that finds it tells for nothing.
-const SPOILT: usize = 1 << 63;
 
 #[repr(C, align(64))]
 pub struct Bin {
     /// Free blocks of the group at `base` that are this thread's to take.
-    mask: AtomicU64,
-    base: AtomicUsize,
-    states: AtomicU64,
+    pub(super) mask: AtomicU64,
+    pub(super) base: AtomicUsize,
+    pub(super) states: AtomicU64,
     size: Cell<usize>,
 
     slab_base: Cell<Address>,
@@ -43,11 +37,11 @@ pub struct Bin {
     /// Requests that the common cache has served, since the ring last lost its slabs.
     pub(super) shared: Cell<u8>,
     /// Changes under the cache's lock.
-    is_recalled: AtomicBool,
+    pub(super) is_recalled: AtomicBool,
     /// A batch marks many blocks at once, so its slab is not taken.
-    is_in_batch: AtomicBool,
+    pub(super) is_in_batch: AtomicBool,
     /// Blocks to find before the thread should look at the clock.
-    until_clock: Cell<i16>,
+    pub(super) until_clock: Cell<i16>,
 }
 
 impl Bin {
@@ -74,23 +68,6 @@ impl Bin {
             return None;
         }
         Some(Address(block))
-    }
-
-    /// Undoes a take from the mask that is one more than `less_one`.
-    #[cold]
-    #[inline(always)]
-    fn back_out_if_recalled(&self, less_one: u64) -> bool {
-        fence(Acquire);
-        let is_recalled = self.is_recalled();
-        if is_recalled {
-            let index = cpu::forget_origin(less_one).wrapping_add(1).trailing_zeros() as usize;
-            // SAFETY: as in `take`, and a recall keeps the states.
-            let state = unsafe { self.states().get(index) };
-            state.store(State::Free as u8, Release);
-            self.until_clock.set(self.until_clock.get() + 1);
-            self.leave_slab();
-        }
-        is_recalled
     }
 
     /// Fills the start of `blocks`, sweeping as it goes. Returns how many. Cannot panic.
@@ -138,39 +115,6 @@ impl Bin {
         done
     }
 
-    /// For any thread that has the cache's lock: makes the bin's thread take the slow path.
-    pub(super) fn recall(&self) {
-        self.is_recalled.store(true, Relaxed);
-        self.base.store(SPOILT, Release);
-    }
-
-    /// After that and a heavy barrier: the state that the bin's thread may yet write to, if any.
-    /// `None` if the thread is at work, and has to keep its slab.
-    pub(super) fn next_after_recall(&self) -> Option<Option<Address>> {
-        (!self.is_in_batch.load(Acquire) && self.base.load(Relaxed) == SPOILT).then_some(())?;
-        let mask = self.mask.load(Acquire);
-        let states = || Address(self.states.load(Relaxed) as usize);
-        Some((mask != 0).then(|| states() + mask.trailing_zeros() as usize))
-    }
-
-    #[inline(always)]
-    pub(super) fn is_recalled(&self) -> bool {
-        self.is_recalled.load(Relaxed)
-    }
-
-    pub(super) fn end_recall(&self) {
-        self.leave_slab();
-        self.shared.set(0);
-        self.is_recalled.store(false, Relaxed);
-    }
-
-    /// For any thread: a number that most takes change.
-    pub(super) fn mark(&self) -> u32 {
-        ((self.mask.load(Relaxed) ^ self.base.load(Relaxed) as u64)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            >> 32) as u32
-    }
-
     #[inline(always)]
     fn mask(&self) -> u64 {
         load_own(&self.mask)
@@ -183,7 +127,7 @@ impl Bin {
     }
 
     #[inline(always)]
-    fn states(&self) -> States {
+    pub(super) fn states(&self) -> States {
         States(Address(load_own(&self.states) as usize))
     }
 
@@ -276,18 +220,6 @@ impl Bin {
             }
         }
         false
-    }
-
-    /// A sweep may have overwritten a spoilt `base`, and has chosen a block that is not guarded.
-    #[inline(always)]
-    fn may_keep_mask(&self) -> bool {
-        barrier::light();
-        let is_recalled = self.is_recalled();
-        if is_recalled {
-            super::less_likely();
-            self.leave_slab();
-        }
-        !is_recalled
     }
 
     /// Takes the last group's blocks again if most are back already, and so in the CPU's cache.

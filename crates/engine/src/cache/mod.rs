@@ -7,6 +7,7 @@ mod bin;
 mod collect;
 mod countdown;
 mod local;
+mod recall;
 mod rest;
 mod ring;
 mod slots;

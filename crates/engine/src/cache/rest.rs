@@ -1,52 +1,13 @@
-//! Takes from a ring what it is not using: the bin's slab, unused slabs, and the free pages of others.
+//! Takes from a ring what it is not using: unused slabs, and the free pages of others.
 
+use super::Scope;
+use super::recall::Recalled;
 use super::ring::{At, Ring};
-use super::{Bin, Scope};
 use crate::extent::Extents;
 use crate::policy;
 use crate::slab::{Shelf, Slab};
-use pool_base::records::StateLines;
-
-/// What a bin that was recalled may still touch, until its thread comes back.
-pub enum Recalled {
-    Slab(At),
-    /// The slab has gone, and only these are kept.
-    States(#[expect(dead_code, reason = "it is only held")] StateLines),
-}
 
 impl Ring {
-    /// Whether the bin is in a slab, and seems not to have moved since the last call.
-    pub fn finds_idle(&mut self, bin: &Bin) -> bool {
-        let mark = self.current.map(|_| bin.mark());
-        mark.is_some() && std::mem::replace(&mut self.last_mark, mark) == mark
-    }
-
-    /// After [`Bin::recall`] and a heavy barrier: takes the bin's slab, unless its thread is at work.
-    pub fn finish_recall(&mut self, bin: &Bin) {
-        let Some(next) = bin.next_after_recall() else { return };
-        let Some(at) = self.current.take() else { return };
-        next.inspect(|&state| self.slab_mut(at).guard(state));
-        self.recalled = Some(Recalled::Slab(at));
-    }
-
-    /// For the bin's own thread, before it changes anything.
-    #[inline(always)]
-    pub(super) fn end_recall(&mut self, bin: &Bin) {
-        if bin.is_recalled() {
-            self.end_recall_slowly(bin);
-        }
-    }
-
-    #[cold]
-    fn end_recall_slowly(&mut self, bin: &Bin) {
-        self.current = None;
-        bin.end_recall();
-        if let Some(Recalled::Slab(at)) = self.recalled.take() {
-            self.slab_mut(at).end_guard();
-            self.wake(at);
-        }
-    }
-
     /// Releases each slab that has no live block, bar the current one, and shelves those that `scope`
     /// finds sparse. Returns the free bytes in those.
     pub fn collect(&mut self, scope: Scope, extents: &Extents) -> usize {

@@ -3,7 +3,7 @@
 //! Every position that a ring keeps is of one of its slabs, and `unlink` sees to that. Those of the
 //! sweep are of active slabs. Its safe methods take only positions of its own slabs.
 
-use super::rest::Recalled;
+use super::recall::Recalled;
 use super::{Bin, Scope};
 use crate::extent::State;
 use crate::policy;

@@ -4,12 +4,14 @@ mod class;
 mod free;
 mod plan;
 mod sentinel;
+mod shelf;
 mod states;
 mod thin;
 
 pub use class::{CLASSES, Class};
 pub use free::{Claimed, find_live, free_run, free_unlocked, free_unseen};
 pub use plan::{Plan, first_bypasses, uses_slabs};
+pub use shelf::Shelf;
 pub use states::{GROUP, States};
 
 use crate::extent::{Extents, Found, State};
@@ -21,27 +23,6 @@ use pool_base::sys::cpu;
 use pool_base::{Address, Range, bitmap};
 use pool_error::Cause;
 use sentinel::Sentinel;
-
-/// Where a ring keeps a slab. Only an active one is swept. The others' frees take the cache's lock,
-/// and make them active.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Shelf {
-    Active,
-    /// It has no free block.
-    Full,
-    /// The same, but it has purged ones.
-    Hollow,
-    /// It has free blocks, and may have pages to purge.
-    Sparse,
-    /// It has free blocks, and has been thinned.
-    Resting,
-    /// The provider is purging or backing its pages. No free moves it.
-    Away,
-}
-
-impl Shelf {
-    pub const COUNT: usize = Self::Away as usize + 1;
-}
 
 /// A ring owns it, and so it is under that cache's lock. Its extent is for the ring to release.
 pub struct Slab {
@@ -133,27 +114,6 @@ impl Slab {
 
     pub fn has_fresh(&self) -> bool {
         self.offered < self.count
-    }
-
-    pub fn shelf(&self) -> Shelf {
-        self.shelf
-    }
-
-    pub fn shelf_when_full(&self) -> Shelf {
-        if self.has_purged() { Shelf::Hollow } else { Shelf::Full }
-    }
-
-    /// For its ring, which moves it there.
-    pub fn set_shelf(&mut self, shelf: Shelf) {
-        self.shelf = shelf;
-        // SAFETY: that is no more than the count.
-        unsafe { self.claim.set_count(self.unlocked_count()) };
-    }
-
-    /// Makes its frees miss in the page map, until its shelf is next set.
-    pub fn lock_frees(&self) {
-        // SAFETY: no count is lower.
-        unsafe { self.claim.set_count(0) };
     }
 
     /// Keeps the block that has this state from everybody, if it is the slab's and is free.
