@@ -354,9 +354,9 @@ TEST(a_sleepers_slabs_are_taken_where_addresses_have_the_top_bit_set) {
 TEST(a_slab_whose_purge_failed_goes_back_in_the_end) {
   mock_t *mock = new_mock(.purge = true);
   pool_t *pool = new_pool(mock->provider, .chunk_size = 32 * MIB);
-  blocks_t blocks = allocate_many(pool, 6000, 1000);
+  blocks_t blocks = allocate_many(pool, 200, PAGE);
   for (size_t i = 0; i < blocks.count; i++) {
-    if (i % 52) CHECK_OK(pool_free(pool, blocks.at[i]));
+    if (i % 4) CHECK_OK(pool_free(pool, blocks.at[i]));
   }
   mock_fail(mock, MOCK_PURGE, POOL_ERROR_PROVIDER_SPECIFIC, 1);
   CHECK_FAILS(pool_trim(pool, 0), POOL_ERROR_PROVIDER_SPECIFIC);

@@ -96,6 +96,8 @@ impl Mapping {
         let Self { access, flags, file } = self;
         let (fd, offset) = file.unwrap_or((Fd(-1), 0));
         let flags = if file.is_some() { flags } else { flags | MapFlags::MAP_ANONYMOUS };
+        // Miri counts no memory, and knows no such flag.
+        let flags = if cfg!(miri) { flags - MapFlags::MAP_NORESERVE } else { flags };
         let arguments =
             [hint, len, access.bits() as usize, flags.bits() as usize, fd.number(), offset];
         seam::call(c"mmap", &arguments, || {
