@@ -58,6 +58,15 @@ impl Witness {
     }
 }
 
+#[derive(Default, PartialEq)]
+enum Samples {
+    Dense,
+    #[default]
+    NotDense,
+    /// The program may fill its memory with zeros, and then only probes can tell.
+    AllZeros,
+}
+
 #[derive(Default)]
 pub struct Evidence {
     /// Bytes of unknown use that may still go into huge pages.
@@ -72,8 +81,7 @@ pub struct Evidence {
     probes: [Witness; 2],
     /// What has been given huge pages since the last review, or the last run of that.
     bought: Witness,
-    /// Whether samples have spoken for the program. They do not if it fills its memory with zeros.
-    trusts_samples: bool,
+    last_samples: Samples,
     /// Dense probes that will earn nothing, since the program leaves other memory unused beside them.
     doubt: u8,
 }
@@ -111,13 +119,13 @@ impl Evidence {
             let start = self.bought.range().filter(goes_on).unwrap_or(opening.range).start;
             self.bought = Witness::new(Range::between(start, opening.range.end()), fresh);
         }
-        if is_earned && (!opening.is_long || self.trusts_samples) {
+        if is_earned && (!opening.is_long || self.last_samples == Samples::Dense) {
             return Verdict::Huge;
         }
         let [oldest, newest] = self.probes;
         self.probes = [newest, Witness::new(opening.middle, fresh)];
         if oldest.range().is_some() {
-            self.add_doubt(HUGE_PAGE / 4);
+            self.add_doubt(if self.last_samples == Samples::AllZeros { HUGE_PAGE / 4 } else { 0 });
         }
         if is_earned { Verdict::HugeButForTheMiddle } else { Verdict::Small }
     }
@@ -129,12 +137,14 @@ impl Evidence {
         if let Some(range) = bought.range() {
             let (samples, slack) = (policy::DENSITY_SAMPLES, policy::UNUSED_IN_DENSITY_SAMPLES);
             let zeros = huge_pages::count_zero_pages(range, samples);
-            self.trusts_samples = zeros <= slack;
-            if self.trusts_samples {
-                self.probes = Default::default();
+            if zeros <= slack {
+                (self.last_samples, self.probes) = (Samples::Dense, Default::default());
                 return self.earn(bought);
             } else if zeros < samples {
+                self.last_samples = Samples::NotDense;
                 self.add_doubt(range.len / samples * (zeros - slack));
+            } else {
+                self.last_samples = Samples::AllZeros;
             }
         }
         let has_probe = self.probes.iter().any(|probe| probe.range().is_some());
