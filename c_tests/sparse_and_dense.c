@@ -118,6 +118,21 @@ TEST(tables_that_are_read_everywhere_and_hardly_written_stay_small) {
   CHECK_LE(growth_since(before), 288 * PAGE + 8 * MIB);
 }
 
+TEST(so_many_sizes_that_each_slab_fills_slowly_still_earn_huge_pages) {
+  need_huge_pages();
+  FOR_EACH(largest, 64 * KIB, 256 * KIB, 4 * MIB) {
+    pool_t *pool = new_pool(NULL);
+    size_t before = huge_page_bytes(), total = 0;
+    for (unsigned seed = 1; total < 320 * MIB;) {
+      size_t size = KIB + rand_r(&seed) % (largest - KIB);
+      memset(BLOCK(pool_malloc(pool, size)), 1, size);
+      total += size;
+    }
+    CHECK_GE(huge_page_bytes(), before + total / 3);
+    CHECK_OK(pool_destroy(pool));
+  }
+}
+
 TEST(blocks_that_are_filled_have_huge_pages) {
   need_huge_pages();
   FOR_EACH(value, 1, 0) {

@@ -119,6 +119,13 @@ pub const HUGE_CREDIT: RangeInclusive<usize> = 4 * MIB..=16 * MIB;
 /// After memory was left unused, up to this many dense probes earn nothing. With fewer, a program
 /// that mixes full and empty blocks holds more. With more, one that turns dense is slow for longer.
 pub const MOST_DOUBT: usize = 8;
+/// Slabs in fresh memory lengthen only to this, until so many probes in a row have been sparse, or
+/// under a quarter used. Without that, blocks of mixed large sizes earn no huge pages.
+pub const LONGEST_SLAB_ON_TRIAL: usize = 256 * KIB;
+pub const SPARSE_PROBES_TO_GIVE_UP: u8 = 16;
+pub const EMPTY_PROBES_TO_GIVE_UP: u8 = 4;
+/// A sparse probe is looked at again beside this many newer ones.
+pub const PROBES_OF_PATIENCE: u8 = 8;
 /// A block that was filled speaks for one long block of up to this many times its length.
 pub const LONG_BLOCK_GROWTH: u32 = 3;
 /// Pages that are read, to tell whether memory in huge pages is used. Each takes a few microseconds.

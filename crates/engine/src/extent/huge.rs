@@ -44,6 +44,10 @@ impl Chunk {
         first
     }
 
+    pub fn has_sections(&self) -> bool {
+        self.sections.shift != 0
+    }
+
     fn sections_under(&self, part: Range) -> u64 {
         let index = |address| (address - self.range().start) >> self.sections.shift;
         let (first, last) = (index(part.start), index(part.start + (part.len - 1)));
@@ -80,6 +84,7 @@ impl Chunk {
         let len = (place.end().min(all.end()) - all.start).max(HUGE_PAGE);
         Opening {
             range: Range { len, ..all },
+            unseen_from: place.start,
             middle: Range { len: middle.len.min(HUGE_PAGE), ..middle },
             is_long: count >= policy::SECTIONS_OF_LONG_BLOCK,
         }
@@ -113,7 +118,7 @@ impl Extents {
     pub(super) fn note_fresh(&self, at: &mut Edit<'_>, place: Range, fresh: usize, fill: Fill) {
         let (chunk, accounts) = at.chunk_and_accounts();
         accounts.note_fresh(fresh);
-        if chunk.sections.shift != 0 {
+        if chunk.has_sections() {
             self.earn_huge_pages(chunk, &mut accounts.evidence, place, (fresh, fill));
         }
     }

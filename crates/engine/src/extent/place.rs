@@ -3,6 +3,7 @@
 use super::arena::{Arena, Edit, Extent, Spares};
 use super::{Extents, Fill, Locked, Usage};
 use crate::books::Setback;
+use crate::policy;
 use pool_base::records::{LINE, Search};
 use pool_base::sync::Ordering::Relaxed;
 use pool_base::sys::tls;
@@ -169,7 +170,13 @@ impl Extents {
         dirty: usize,
     ) -> Grant {
         if request.stretch > 1 {
-            let times = ((hole.range().end() - place.start) / place.len).min(request.stretch);
+            let mut times = ((hole.range().end() - place.start) / place.len).min(request.stretch);
+            // The end of a long slab is filled late, which would make dense memory look sparse.
+            let (chunk, accounts) = hole.chunk_and_accounts();
+            let is_fresh = chunk.dirty_bytes(place).min(dirty) < place.len;
+            if is_fresh && chunk.has_sections() && !accounts.evidence.has_given_up() {
+                times = times.min((policy::LONGEST_SLAB_ON_TRIAL / place.len).max(1));
+            }
             let longer = Range { len: times * place.len, ..place };
             place = if hole.chunk().is_backed(longer) { longer } else { place };
         }

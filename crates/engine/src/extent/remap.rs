@@ -53,7 +53,7 @@ impl Extents {
             map.remove(smaller.key());
             smaller.set_searched(false);
             drop(map);
-            arena.accounts.evidence.review();
+            arena.accounts.evidence.review(old.end(), Fill::Unknown);
             let more = grant.range.len - smaller.backed_bytes();
             let transfer = self.transfers.start(&arena, more);
             drop(arena);

@@ -54,7 +54,7 @@ impl Plan {
         let stretch = if is_roomy && slabs > 0 { stretch(extents, class, slabs) } else { 1 };
         let states = if stretch > 1 { stretch * len / class.size() } else { blocks };
         let is_dense = class.size() <= policy::DENSE_CLASS && slabs >= policy::DENSE_RING;
-        let fill = if is_dense { Fill::Dense } else { Fill::Unknown };
+        let fill = if is_dense { Fill::Dense } else { Fill::Gradual };
         let request = Request { room, stretch, fill, ..Request::new(len, MAP_PAGE, Usage::Slab) };
         Self { request, states, is_watched: slabs >= policy::WATCHED_RING || extents.has_grown() }
     }
