@@ -49,7 +49,8 @@ fn a_take_meets_a_thief_in_its_slab() {
             // The slab stays, for its first block. Others are free, in the mask or for a sweep to find.
             world.allocate(EIGHTH).unwrap();
             if !is_ready {
-                [(); 3].map(|()| world.allocate(EIGHTH).unwrap()).map(|block| world.free(block));
+                let blocks = [(); 3].map(|()| world.allocate(EIGHTH).unwrap());
+                blocks.into_iter().for_each(|block| world.free(block));
             }
             world.race(|| {
                 let thief = world.spawn(|world| {
