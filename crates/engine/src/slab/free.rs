@@ -55,7 +55,8 @@ pub struct Claimed<'a>(Hit<'a>);
 impl<'a> Claimed<'a> {
     #[inline(always)]
     pub fn new(hit: Hit<'a>) -> Option<Self> {
-        is_live(&hit).then(|| hit.state.store(State::Claimed as u8, Relaxed)).map(|()| Self(hit))
+        let (live, claimed) = (State::Live as u8, State::Claimed as u8);
+        hit.state.compare_exchange(live, claimed, Relaxed, Relaxed).is_ok().then_some(Self(hit))
     }
 
     /// Returns `false` if another call, which raced with the claim, has freed it.
