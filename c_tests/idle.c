@@ -1,7 +1,5 @@
 // Idle memory goes back without a background thread.
-#include <dirent.h>
-
-#include "support/fixtures.h"
+#include "support/residency.h"
 
 // A pool looks at the clock only when it is used, and gives back what a whole second left spare.
 #define USE_LIGHTLY_UNTIL(pool, size, condition)                      \
@@ -15,14 +13,6 @@ static void use_lightly(pool_t *pool, size_t size) {
   usleep(20000);
 }
 
-static size_t thread_count(void) {
-  size_t count = 0;
-  DIR *tasks = opendir("/proc/self/task");
-  for (struct dirent *task; (task = readdir(tasks));) count += task->d_name[0] != '.';
-  closedir(tasks);
-  return count;
-}
-
 static void touch_and_free(void *pool) {
   FOR_EACH(size, 512, 20 * KIB, MIB) {
     blocks_t blocks = allocate_many(pool, 24 * MIB / size, size);
@@ -33,16 +23,16 @@ static void touch_and_free(void *pool) {
 
 TEST(ordinary_memory_stops_being_resident_whichever_thread_cached_it) {
   pool_allow_background_thread(false);
-  size_t threads = thread_count() + 1;
+  size_t threads = running_threads() + 1;
   pool_t *pool = new_pool(NULL);
   size_t before = resident_bytes();
   void *kept = BLOCK(pool_malloc(pool, 512));
   paint(kept, 512, 1);
   run_then_sleep(touch_and_free, pool);
   touch_and_free(pool);
-  CHECK_EQ(thread_count(), threads);
+  CHECK_EQ(running_threads(), threads);
   USE_LIGHTLY_UNTIL(pool, 64, resident_bytes() < before + 10 * MIB);
-  CHECK_EQ(thread_count(), threads);
+  CHECK_EQ(running_threads(), threads);
   CHECK(is_painted(kept, 512, 1));
 }
 

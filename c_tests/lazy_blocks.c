@@ -2,21 +2,28 @@
 #include "support/composed.h"
 #include "support/residency.h"
 
+static void check_calloc_stays_lazy(size_t size) {
+  pool_t *pool = new_pool(NULL);
+  size_t count = 128 * MIB / size, before = resident_bytes();
+  for (int round = 0; round < 3; round++) {
+    blocks_t blocks = {calloc(count, sizeof(void *)), count};
+    for (size_t i = 0; i < count; i++) {
+      *(char *)(blocks.at[i] = BLOCK(pool_calloc(pool, 1, size))) = 1;
+    }
+    CHECK_LE(growth_since(before), count * 2 * PAGE + 8 * MIB);
+    free_all(pool, blocks);
+  }
+  CHECK_OK(pool_destroy(pool));
+}
+
 TEST(a_calloc_that_is_barely_used_stays_lazy_when_it_is_made_again) {
   need_exact_residency();
-  FOR_EACH(size, 300 * KIB, MIB + 1, 12 * MIB, 128 * MIB) {
-    pool_t *pool = new_pool(NULL);
-    size_t count = 128 * MIB / size, before = resident_bytes();
-    for (int round = 0; round < 3; round++) {
-      blocks_t blocks = {calloc(count, sizeof(void *)), count};
-      for (size_t i = 0; i < count; i++) {
-        *(char *)(blocks.at[i] = BLOCK(pool_calloc(pool, 1, size))) = 1;
-      }
-      CHECK_LE(growth_since(before), count * 2 * PAGE + 8 * MIB);
-      free_all(pool, blocks);
-    }
-    CHECK_OK(pool_destroy(pool));
-  }
+  FOR_EACH(size, 300 * KIB, MIB + 1, 12 * MIB, 128 * MIB) check_calloc_stays_lazy(size);
+}
+
+TEST(a_smaller_calloc_that_is_barely_used_stays_lazy_when_it_is_made_again) {
+  need_exact_residency();
+  FOR_EACH(size, 32 * KIB, 50000, 256 * KIB) check_calloc_stays_lazy(size);
 }
 
 TEST(a_calloc_stays_lazy_in_memory_that_other_sizes_have_had) {
@@ -228,20 +235,3 @@ static void shrink(size_t index) {
 }
 
 TEST(shrinking_gives_back) { side_by_side(shrink, 4); }
-
-TEST(a_smaller_calloc_that_is_barely_used_stays_lazy_when_it_is_made_again) {
-  need_exact_residency();
-  FOR_EACH(size, 32 * KIB, 50000, 256 * KIB) {
-    pool_t *pool = new_pool(NULL);
-    size_t count = 128 * MIB / size, before = resident_bytes();
-    for (int round = 0; round < 3; round++) {
-      blocks_t blocks = {calloc(count, sizeof(void *)), count};
-      for (size_t i = 0; i < count; i++) {
-        *(char *)(blocks.at[i] = BLOCK(pool_calloc(pool, 1, size))) = 1;
-      }
-      CHECK_LE(growth_since(before), count * 2 * PAGE + 8 * MIB);
-      free_all(pool, blocks);
-    }
-    CHECK_OK(pool_destroy(pool));
-  }
-}

@@ -1,10 +1,10 @@
 // Chunks that stay mapped after their last block is closed.
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/resource.h>
 
 #include "support/footprint.h"
 #include "support/kinds.h"
+#include "support/residency.h"
 #include "support/seam.h"
 
 enum { SIZE = 5000, MOST_KEPT = 64 };
@@ -70,19 +70,6 @@ static void check_never_kept(frame_t frame) {
   }
 }
 
-static size_t thread_count(void) {
-  size_t count = 0;
-  DIR *tasks = opendir("/proc/self/task");
-  for (struct dirent *task; (task = readdir(tasks));) count += task->d_name[0] != '.';
-  closedir(tasks);
-  return count;
-}
-
-#define WAIT_UNTIL(condition)                                         \
-  for (int polls = 0; !(condition); polls++, usleep(20000)) {         \
-    if (polls == 3000) FAIL("a minute did not bring %s", #condition); \
-  }
-
 TEST_ON(SHAREABLE_KINDS, a_kept_chunk_shows_each_new_frame_and_holds_no_descriptor) {
   pool_t *pool = new_pool(kind_provider());
   shm_unlink(kind_posix_name(getpid()));
@@ -123,14 +110,14 @@ TEST(a_ring_of_frames_is_not_mapped_for_each) {
 
 static void outlive_the_exporter(void *unused) {
   (void)unused;
-  size_t threads = thread_count();
+  size_t threads = running_threads();
   // The second round needs a new thread.
   for (int round = 0; round < 2; round++) {
     frame_t frame = memfd_frame(0);
     void *kept = cycle_until_kept(frame);
     CHECK_OK(pool_destroy(frame.pool));
     CHECK_EQ(close(frame.fd), 0);
-    WAIT_UNTIL(!is_mapped(kept) && thread_count() == threads);
+    EVENTUALLY(!is_mapped(kept) && running_threads() == threads);
   }
 }
 
@@ -141,7 +128,7 @@ TEST(a_chunk_that_is_opened_again_does_not_expire) {
   paint(frame.block, SIZE, 1);
   cycle_until_kept(frame);
   void *opened = open_frame(frame), *later = cycle_until_kept(memfd_frame(0));
-  WAIT_UNTIL(!is_mapped(later));
+  EVENTUALLY(!is_mapped(later));
   CHECK(is_painted(opened, SIZE, 1));
 }
 
@@ -162,11 +149,11 @@ TEST(a_child_inherits_only_open_blocks_and_gets_a_thread_of_its_own) {
 
 TEST(nothing_is_kept_once_the_thread_is_forbidden) {
   frame_t frame = memfd_frame(0);
-  size_t threads = thread_count();
+  size_t threads = running_threads();
   void *kept = cycle_until_kept(memfd_frame(0));
   pool_allow_background_thread(false);
   check_never_kept(frame);
-  WAIT_UNTIL(!is_mapped(kept) && thread_count() == threads);
+  EVENTUALLY(!is_mapped(kept) && running_threads() == threads);
 }
 
 TEST(nothing_is_kept_until_a_thread_can_start) {
@@ -176,7 +163,7 @@ TEST(nothing_is_kept_until_a_thread_can_start) {
   check_never_kept(frame);
   refused_call = NULL;
   void *kept = cycle_until_kept(frame);
-  WAIT_UNTIL(!is_mapped(kept));
+  EVENTUALLY(!is_mapped(kept));
 }
 
 TEST(kept_chunks_are_bounded_in_number) {
@@ -246,5 +233,5 @@ TEST(threads_keep_and_evict_each_others_chunks) {
   }
   size_t before = take_footprint().file_mappings;
   on_two_threads(cycle_more_frames_than_are_kept, frames);
-  WAIT_UNTIL(take_footprint().file_mappings == before);
+  EVENTUALLY(take_footprint().file_mappings == before);
 }
