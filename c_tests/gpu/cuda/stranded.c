@@ -162,6 +162,19 @@ TEST(a_growth_that_takes_them_back_waits_for_their_work) {
   finish(other);
 }
 
+static void stall_in_its_context(stream_t *stream) {
+  CU(cuStreamWaitValue32(stream->handle, (CUdeviceptr)stream->released, ++stream->stalls, 0));
+}
+
+static void check_that_its_return_waits_for(stream_t *stream) {
+  pthread_t releaser = release_soon(stream);
+  // The driver tells of a graph's end in its own time.
+  do CHECK_OK(pool_synchronize(pool));
+  while (stats_of(pool).pending_bytes > 0);
+  CHECK(is_released(stream, 1));
+  CHECK_EQ(pthread_join(releaser, NULL), 0);
+}
+
 TEST(another_devices_work_from_before_a_capture_is_waited_for) {
   start();
   need_two_devices();
@@ -172,14 +185,9 @@ TEST(another_devices_work_from_before_a_capture_is_waited_for) {
     CU(cuStreamCreate(&handle, CU_STREAM_NON_BLOCKING));
     stream_t *stream = adopt_stream(handle);
     is_input ? (void)take_there() : take_and_mark(handle);
-    CU(cuStreamWaitValue32(handle, (CUdeviceptr)stream->released, ++stream->stalls, 0));
+    stall_in_its_context(stream);
     capture_its_free(handle, is_input);
-    pthread_t releaser = release_soon(stream);
-    // The driver tells of a graph's end in its own time.
-    do CHECK_OK(pool_synchronize(pool));
-    while (stats_of(pool).pending_bytes > 0);
-    CHECK(is_released(stream, 1));
-    CHECK_EQ(pthread_join(releaser, NULL), 0);
+    check_that_its_return_waits_for(stream);
   }
 }
 
@@ -190,4 +198,82 @@ TEST(graphs_that_read_one_lasting_input_leave_no_records) {
   size_t early = stats_of(pool).bookkeeping_bytes;
   for (int round = 0; round < 4000; round++) mark_a_graphs_input();
   CHECK_LE(stats_of(pool).bookkeeping_bytes, early + 64 * KIB);
+}
+
+// Its context stays current. No wait for the device covers it.
+static stream_t *stream_of_a_second_context(void) {
+  CUstream handle;
+  CU(cuCtxCreate(&(CUcontext){NULL}, 0, 0));
+  CU(cuStreamCreate(&handle, CU_STREAM_NON_BLOCKING));
+  return adopt_stream(handle);
+}
+
+TEST(a_second_contexts_capture_takes_only_its_own_blocks) {
+  start();
+  take_there();
+  stream_t *stream = stream_of_a_second_context();
+  stall_in_its_context(stream);
+  CUgraph graph;
+  CU(cuStreamBeginCapture(stream->handle, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CHECK_FAILS(pool_record_stream(pool, block, stream->handle), POOL_ERROR_NOT_SUPPORTED);
+  void *own = BLOCK(pool_malloc_async(pool, SIZE, stream->handle));
+  CHECK_OK(pool_record_stream(pool, own, stream->handle));
+  CHECK_OK(pool_free_async(pool, own, stream->handle));
+  CHECK_FAILS(pool_free_async(pool, block, stream->handle), POOL_ERROR_NOT_SUPPORTED);
+  CHECK_CONTAINS(exception_get_what(), "has been destroyed, and free it then");
+  CU(cuStreamEndCapture(stream->handle, &graph));
+  CU(cuGraphDestroy(graph));
+  CHECK_OK(pool_free_async(pool, block, stream->handle));
+  check_that_its_return_waits_for(stream);
+}
+
+TEST(nor_does_it_take_a_block_of_an_earlier_graph_of_its_group) {
+  start();
+  stream_t *stream = stream_of_a_second_context();
+  CUgraph graphs[2];
+  FOR_EACH(is_later, 0, 1) {
+    CU(cuStreamBeginCapture(stream->handle, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK_OK(pool_share_graph_memory(pool, stream->handle, 1));
+    if (!is_later) block = BLOCK(pool_malloc_async(pool, SIZE, stream->handle));
+    else CHECK_FAILS(pool_free_async(pool, block, stream->handle), POOL_ERROR_NOT_SUPPORTED);
+    CU(cuStreamEndCapture(stream->handle, &graphs[is_later]));
+  }
+}
+
+// Leaves the stream stalled, and in a capture that has failed. Returns a graph that has the block.
+static CUgraph fail_a_later_capture(stream_t *stream) {
+  stream_t *first = new_stream();
+  begin_capture(first->handle);
+  block = BLOCK(pool_malloc_async(pool, SIZE, first->handle));
+  CUgraph graph = end_capture(first->handle);
+  stall_in_its_context(stream);
+  CU(cuStreamBeginCapture(stream->handle, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CHECK(cuStreamSynchronize(stream->handle) != CUDA_SUCCESS);
+  return graph;
+}
+
+TEST(a_second_contexts_failed_capture_takes_no_block) {
+  start();
+  stream_t *stream = stream_of_a_second_context();
+  CUgraph graph = fail_a_later_capture(stream);
+  CHECK_FAILS(pool_free_async(pool, block, stream->handle), POOL_ERROR_INVALID_STATE);
+  CHECK_CONTAINS(exception_get_what(), "end the capture, and call again");
+  CHECK(cuStreamEndCapture(stream->handle, &(CUgraph){NULL}) != CUDA_SUCCESS);
+  IN_CONTEXT(cuGraphDestroy(graph));
+  CHECK_OK(pool_free_async(pool, block, stream->handle));
+  check_that_its_return_waits_for(stream);
+}
+
+TEST(another_devices_work_from_before_a_failed_capture_is_waited_for) {
+  start();
+  need_two_devices();
+  enter_device(1);
+  CUstream handle;
+  CU(cuStreamCreate(&handle, CU_STREAM_NON_BLOCKING));
+  stream_t *stream = adopt_stream(handle);
+  CUgraph graph = fail_a_later_capture(stream);
+  CHECK_OK(pool_free_async(pool, block, handle));
+  CHECK(cuStreamEndCapture(handle, &(CUgraph){NULL}) != CUDA_SUCCESS);
+  IN_CONTEXT(cuGraphDestroy(graph));
+  check_that_its_return_waits_for(stream);
 }

@@ -15,6 +15,12 @@ use pool_provider::{Capture, Device, Stream};
 pub const CAPTURE_FAILED: Cause =
     Cause::InvalidState("the stream's capture has failed; end it before the stream is used again");
 
+const OUT_OF_REACH: Cause = Cause::NotSupported(
+    "the block is from before the capture, and the stream's earlier work cannot be waited for, \
+     since its context is neither the provider's nor a primary one; keep the block until the graph \
+     has been destroyed, and free it then",
+);
+
 /// A stream that is being captured, during the call that was given it.
 #[derive(Clone, Copy)]
 pub struct Within<'a> {
@@ -67,7 +73,7 @@ impl Streams {
         on_tracked: impl FnOnce(Found),
     ) -> Result<()> {
         let (books, capture) = (&blocks.extents.books, within.capture);
-        self.claim(blocks, self.prepare_claim(blocks, within)?, address, capture, Role::Input)?;
+        self.claim_given(blocks, address, within)?;
         books.retry(|| Ok(self.lanes.lock().graphs.open_branch(books.heap, capture)?))?;
         let found = blocks.set_state(address, State::Pending)?;
         on_tracked(found);
@@ -81,13 +87,7 @@ impl Streams {
         address: Address,
         within: Within<'_>,
     ) -> Result<()> {
-        self.claim(
-            blocks,
-            self.prepare_claim(blocks, within)?,
-            address,
-            within.capture,
-            Role::Input,
-        )?;
+        self.claim_given(blocks, address, within)?;
         self.lanes.lock().graphs.spread(address, within.capture);
         Ok(())
     }
@@ -162,6 +162,17 @@ impl Streams {
             self.are_in_use.store(true, Relaxed);
             Ok(graphs.group_of(capture))
         })
+    }
+
+    /// Claims a block that the program has named. If it is from before the capture, only a wait for
+    /// the device can tell when the stream's earlier work on it is done.
+    fn claim_given(&self, blocks: &Blocks, block: Address, within: Within<'_>) -> Result<()> {
+        let Within { device, stream, capture } = within;
+        let is_own = self.lanes.lock().graphs.was_allocated_in(block, capture);
+        if !is_own && !device.events.is_on_device(stream) {
+            return Err(OUT_OF_REACH.into());
+        }
+        self.claim(blocks, self.prepare_claim(blocks, within)?, block, capture, Role::Input)
     }
 
     /// All that can fail comes first, since a graph's block must not be left without its claim.

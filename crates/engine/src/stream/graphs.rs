@@ -199,11 +199,16 @@ impl Graphs {
         }
     }
 
+    /// Whether the capture itself allocated the block, so that no work from before it has that.
+    pub fn was_allocated_in(&self, block: Address, capture: Capture) -> bool {
+        let claim = self.group_of(capture).and_then(|id| self.claims.get((block, id)));
+        claim.is_some_and(|claim| claim.role != Role::Input && claim.capture == capture.id)
+    }
+
     /// Has the capture's group linger, unless the capture itself allocated this claimed block.
     pub fn note_earlier_work(&mut self, block: Address, capture: Capture, now: Epoch) {
         let Some(id) = self.group_of(capture) else { return };
-        let is_own = |claim: &Claim| claim.role != Role::Input && claim.capture == capture.id;
-        if !self.claims.get((block, id)).is_some_and(is_own) {
+        if !self.was_allocated_in(block, capture) {
             self.group(id).earlier_work = Some(now);
         }
     }

@@ -35,12 +35,23 @@ impl Events for Cuda {
     }
 
     fn capture_of(&self, stream: Stream) -> Outcome<Option<Capture>> {
-        let found = self.context.enter(|api| capture::capture_of(api, handle_of(stream)))?;
+        let handle = handle_of(stream);
+        let found = self.context.enter(|api| capture::capture_of(api, handle))?;
+        // A failed capture has no id to tell its own blocks by, so any that is freed in it may be in
+        // the stream's earlier work.
+        if found.is_none()
+            && !self.is_on_device(stream)
+            && self.context.enter(|api| is_capturing(api, handle))?
+        {
+            let cause = "the stream's capture has failed, and its context is neither the provider's \
+                         nor a primary one; end the capture, and call again";
+            return Err(NativeError::new(Code::InvalidState, cause));
+        }
         Ok(found.map(|(capture, _)| capture))
     }
 
     fn watch_graph(&self, stream: Stream) -> Outcome<Option<GraphWatch>> {
-        // Its work from before the capture will have to be waited for.
+        // A destroy will have to wait for its launches.
         self.is_on_device(stream);
         self.context.enter(|api| {
             let found = capture::capture_of(api, handle_of(stream))?;
