@@ -1,4 +1,4 @@
-// The weight cache and its leases.
+// The weight cache and its leases, and reads without one.
 #include "support/fixtures.hpp"
 
 namespace weights_tests {
@@ -76,6 +76,52 @@ TEST(a_cache_stands_on_another_prefetches_and_changes_its_budget) {
   CHECK(upper.stats().held == 0 && lower.stats().bytes_loaded == ROW);
   upper.close();
   CHECK(!upper);
+}
+
+TEST(a_poll_times_out_only_if_its_wait_could_end) {
+  libpool::weights cache = with_room_for(1);
+  std::chrono::milliseconds moment(1);
+  libpool::lease held = cache.acquire_poll({slice("w", 4, 1)}, std::chrono::minutes(1));
+  CHECK_EQ(*held.data<char>(), 4);
+  auto poll = [&] { return FAILURE(cache.acquire_poll({slice("w", 5, 1)}, moment, sink)).code(); };
+  CHECK(poll() == errc::limit_exceeded);
+  std::thread([&] { CHECK(poll() == errc::timeout); }).join();
+}
+
+TEST(a_model_reads_slices_to_the_callers_memory) {
+  libpool::model model = numbered_rows();
+  std::vector<char> one(ROW), two(2 * ROW);
+  model.read({slice("w", 9, 1)}, {one.data()});
+  CHECK(one.front() == 9 && one.back() == 9);
+
+  uint64_t told = 0;
+  libpool::read_options options;
+  options.progress = [&](uint64_t bytes_read) { return told = bytes_read, true; };
+  model.read({slice("w", 3, 1), slice("w", 30)}, {one.data(), two.data()}, options);
+  CHECK(one.back() == 3 && two.front() == 30 && two.back() == 31 && told == 3 * ROW);
+
+  auto unpaired = FAILURE(model.read({slice("w", 0, 1), slice("w", 1, 1)}, {one.data()}, {}, sink));
+  CHECK_CONTAINS(unpaired.what(), "one address for each slice");
+  auto unknown = FAILURE(model.read({slice("v")}, {one.data()}, {}, sink));
+  CHECK_CONTAINS(unknown.what(), "nearest name is \"w\"");
+  options.loader_threads = SIZE_MAX;
+  CHECK(FAILURE(model.read({slice("w", 0, 1)}, {one.data()}, options, sink)).code() ==
+        errc::invalid_argument);
+}
+
+TEST(a_reads_progress_can_stop_it) {
+  libpool::model model = numbered_rows();
+  std::vector<char> row(ROW);
+  libpool::read_options options;
+  auto read = [&] { return FAILURE(model.read({slice("w", 0, 1)}, {row.data()}, options, sink)); };
+  options.progress = [](uint64_t) { return false; };
+  CHECK(read().code() == errc::callback);
+#ifdef __cpp_exceptions
+  options.progress = [](uint64_t) -> bool { throw std::runtime_error("interrupted"); };
+  libpool::error failure = read();
+  CHECK(failure.code() == errc::callback && failure.cause());
+  CHECK_CONTAINS(failure.what(), "model::read: the progress callback threw: interrupted");
+#endif
 }
 
 }  // namespace weights_tests

@@ -168,10 +168,10 @@ struct access {
   }
 
   // Reports what a progress callback threw.
-  [[gnu::cold, gnu::noinline]] static void pass_on(error_sink sink, const fault &why,
+  [[gnu::cold, gnu::noinline]] static void pass_on(error_sink sink, const char *caller,
+                                                   const fault &why,
                                                    const std::exception_ptr &cause) {
-    error failure(POOL_ERROR_CALLBACK,
-                  {"libpool::pipeline: the progress callback threw: ", why.what()});
+    error failure(POOL_ERROR_CALLBACK, {caller, ": the progress callback threw: ", why.what()});
     failure.native_code_ = why.native_.code;
     failure.native_is_errno_ = why.code_ & POOL_WITH_ERRNO;
     failure.cause_ = cause;

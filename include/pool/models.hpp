@@ -4,7 +4,7 @@
 #ifndef POOL_MODELS_HPP
 #define POOL_MODELS_HPP
 
-#include "failures.hpp"
+#include "providers.hpp"
 
 #pragma GCC visibility push(default)
 
@@ -85,6 +85,19 @@ class metadata_value {
   pool_metadata_t value_{};
 };
 
+// A whole tensor, or rows of it. It borrows the name.
+inline pool_slice_t slice(c_string tensor, std::uint64_t first_row = 0,
+                          std::uint64_t row_count = 0) noexcept {
+  return {tensor.c_str(), first_row, row_count};
+}
+
+struct read_options {
+  provider_ref provider = {};
+  std::size_t loader_threads = 0;
+  // It runs on the caller's thread. If it returns false or throws, the read is errc::callback.
+  std::function<bool(std::uint64_t bytes_read)> progress = {};
+};
+
 // A model, borrowed. What it gives is good until the model is closed.
 class model_ref : public detail::ref<pool_model_t> {
  public:
@@ -108,6 +121,43 @@ class model_ref : public detail::ref<pool_model_t> {
   metadata_value find_metadata(c_string key, error_sink sink = {}) const {
     return metadata_value::read(sink, pool_model_find_metadata, handle_, key.c_str());
   }
+
+  // Reads each slice to data[i], which must have room for it.
+  void read(span<const pool_slice_t> slices, span<void *const> data,
+            const read_options &options = {}, error_sink sink = {}) const {
+    if (slices.size() != data.size()) {
+      detail::access::refuse(sink, errc::invalid_argument,
+                             "model::read: there must be one address for each slice");
+      return;
+    }
+    reading context{options, {}, {}};
+    auto c = detail::sized<pool_read_options_t>();
+    c.provider = options.provider.get();
+    c.loader_threads = options.loader_threads;
+    c.progress = options.progress ? reading::report : nullptr;
+    c.context = &context;
+    pool_result_t result = pool_model_read(handle_, slices.data(), slices.size(), data.data(), &c);
+    if (context.thrown) {
+      detail::access::pass_on(sink, "libpool::model::read", context.thrown, context.cause);
+    } else {
+      check(result, sink);
+    }
+  }
+
+ private:
+  struct reading {
+    const read_options &options;
+    fault thrown;
+    std::exception_ptr cause;
+
+    static bool report(void *context, std::uint64_t bytes_read) noexcept {
+      reading &self = *static_cast<reading *>(context);
+      bool goes_on = false;
+      auto ask = [&](fault &) { goes_on = self.options.progress(bytes_read); };
+      if (!self.thrown) self.thrown = detail::contain(ask, &self.cause);
+      return goes_on;
+    }
+  };
 };
 
 struct model_options {

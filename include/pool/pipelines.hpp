@@ -148,7 +148,7 @@ struct pipeline_state {
     if (!thrown_.first) return true;
     auto thrown = std::exchange(thrown_, {});
     lock.unlock();
-    access::pass_on(sink, thrown.first, thrown.second);
+    access::pass_on(sink, "libpool::pipeline", thrown.first, thrown.second);
     return false;
   }
 

@@ -12,12 +12,6 @@
 namespace libpool {
 inline namespace POOL_HPP_NAMESPACE {
 
-// A whole tensor, or rows of it. It borrows the name.
-inline pool_slice_t slice(c_string tensor, std::uint64_t first_row = 0,
-                          std::uint64_t row_count = 0) noexcept {
-  return {tensor.c_str(), first_row, row_count};
-}
-
 // Holds slices of weights, and releases them on any thread. It may outlive its cache.
 class lease {
  public:
@@ -134,6 +128,13 @@ class weights {
                                   std::chrono::duration<double, std::milli> timeout,
                                   error_sink sink = {}) {
     return hold(slices, sink, pool_weights_acquire_timeout, detail::whole_milliseconds(timeout));
+  }
+  // For a caller that will call again after errc::timeout. So a wait that could never end is
+  // errc::limit_exceeded, as in acquire.
+  [[nodiscard]] lease acquire_poll(span<const pool_slice_t> slices,
+                                   std::chrono::duration<double, std::milli> interval,
+                                   error_sink sink = {}) {
+    return hold(slices, sink, pool_weights_acquire_poll, detail::whole_milliseconds(interval));
   }
 
   void prefetch(span<const pool_slice_t> slices, error_sink sink = {}) {
