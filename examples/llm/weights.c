@@ -66,11 +66,7 @@ const bf16_t *weights_resident(weights_t *weights, const char *name, size_t coun
 
 /* A pipeline cannot know which rows will be wanted, so it has brought them all. */
 void weights_begin_rows(weights_t *weights, const row_t *rows, size_t count, const bf16_t **data) {
-  for (size_t i = 0; i < count; i++) {
-    row_t row = rows[i];
-    const bf16_t *tensor = weights_in_layer(weights, row.name, row.row_count * row.width);
-    data[i] = tensor + row.index * row.width;
-  }
+  find_rows_in_layer(weights, rows, count, data);
 }
 
 void weights_end_rows(weights_t *weights) { (void)weights; }

@@ -37,3 +37,13 @@ const bf16_t *weights_resident(weights_t *weights, const char *name, size_t coun
 /* Puts the address of rows[i] in data[i]. They last until weights_end_rows. */
 void weights_begin_rows(weights_t *weights, const row_t *rows, size_t count, const bf16_t **data);
 void weights_end_rows(weights_t *weights);
+
+/* All that weights_begin_rows has to do where the whole layer is in memory. */
+static inline void find_rows_in_layer(weights_t *weights, const row_t *rows, size_t count,
+                                      const bf16_t **data) {
+  for (size_t i = 0; i < count; i++) {
+    row_t row = rows[i];
+    const bf16_t *tensor = weights_in_layer(weights, row.name, row.row_count * row.width);
+    data[i] = tensor + row.index * row.width;
+  }
+}
