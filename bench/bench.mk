@@ -78,11 +78,17 @@ $(BENCH_BUILD)/figures: $(wildcard bench/figures/*) $(BENCH_SHARED) $(LIBRARY)
 	@mkdir -p $(@D)
 	$(CC) $(BENCH_CFLAGS) $(BENCH_FIGURES) -o $@ $(POOL_LIBS) -lm
 
+LAUNCHER := $(BENCH_BUILD)/launcher
+$(LAUNCHER): bench/launcher.c $(BENCH_SHARED)
+	@mkdir -p $(@D)
+	$(CC) $(BENCH_CFLAGS) -static $< -o $@
+
 # They show the programs, and not libpool, so any build of it can record them.
 BENCH_TRACES := $(BENCH_BUILD)/traces/recorded
 $(BENCH_TRACES): $(wildcard bench/programs/*) bench/driver/applications.py \
-    | $(if $(wildcard $(BENCH_TRACES)),,$(PRELOAD_LIBRARY) $(REPLAY))
-	$(PYTHON) -B bench/driver/record.py $(@D) --replay $(REPLAY) --recorder $(PRELOAD_LIBRARY)
+    | $(LAUNCHER) $(if $(wildcard $(BENCH_TRACES)),,$(PRELOAD_LIBRARY) $(REPLAY))
+	$(PYTHON) -B bench/driver/record.py $(@D) --replay $(REPLAY) --recorder $(PRELOAD_LIBRARY) \
+	  --launcher $(LAUNCHER)
 	touch $@
 
 BENCH_BLOCKS := $(BENCH_BUILD)/traces/drawn
@@ -90,9 +96,9 @@ $(BENCH_BLOCKS): $(BENCH_TRACES) bench/driver/draw.py
 	$(PYTHON) -B bench/driver/draw.py $(@D) --replay $(REPLAY)
 	touch $@
 
-.PHONY: bench bench-figures lint-bench $(ALLOCATORS:%=lint-bench-%)
+.PHONY: bench bench-figures check-launcher lint-bench $(ALLOCATORS:%=lint-bench-%)
 
-bench: $(addprefix $(BENCH_BUILD)/,libpool $(POOLED) $(ROWS_NEED) malloc) $(BENCH_BLOCKS) \
+bench: $(addprefix $(BENCH_BUILD)/,libpool $(POOLED) $(ROWS_NEED) malloc launcher) $(BENCH_BLOCKS) \
     $(foreach name,$(PRELOADED),$(REPLAY) $($(name)_PRELOAD))
 	@$(PYTHON) -B bench/driver $(BENCH_BUILD) --rounds $(ROUNDS) --peers $(POOLED) --replay $(REPLAY) \
 	  --mallocs $(foreach name,$(PRELOADED),$(name)=$($(name)_PRELOAD)) \
@@ -103,5 +109,8 @@ bench: $(addprefix $(BENCH_BUILD)/,libpool $(POOLED) $(ROWS_NEED) malloc) $(BENC
 bench-figures: $(BENCH_BUILD)/figures
 	@$< $(FIGURES)
 
-lint-bench: $(ALLOCATORS:%=lint-bench-%)
+check-launcher: $(LAUNCHER)
+	$(PYTHON) -B bench/driver/check_launcher.py $<
+
+lint-bench: $(ALLOCATORS:%=lint-bench-%) check-launcher
 	$(CC) $(BENCH_CFLAGS) $(BENCH_FIGURES) -fsyntax-only

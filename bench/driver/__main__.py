@@ -82,7 +82,7 @@ def measure_table(table: Table, rows: list[Row], options: argparse.Namespace) ->
         recorded = traces.Traces(options.folder / "traces", options.replay)
         return recorded.measure(libraries, rows, rounds)
     if rows[0] in preload.ROWS:
-        return preload.measure_preloads(options.folder / "malloc", libraries, rows, rounds)
+        return preload.measure_preloads(options.folder, libraries, rows, rounds)
     peers = [peer for peer in options.peers if not peer.startswith(table.left_out)]
     return measure_all(options.folder, [SUBJECT, *(peers or options.peers)], rows, rounds)
 

@@ -21,6 +21,7 @@ INPUTS = Path(__file__).resolve().parent.parent / "programs"
 # Python would keep its small objects in an allocator of its own.
 PLAIN_MALLOC = {"PYTHONMALLOC": "malloc"}
 SOCKET = "socket"
+PEAK = "peak"
 CLIENTS = 4
 
 
@@ -80,13 +81,13 @@ JOBS = {
 }
 
 
-def reap(process: subprocess.Popen[bytes]) -> Timing:
-    """Its CPU time and peak memory, which count its children's."""
+def reap(process: subprocess.Popen[bytes], peak: Path) -> Timing:
+    """The launched program's CPU time and peak memory, which count its children's."""
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
-    return Timing((usage.ru_utime + usage.ru_stime) * 1e9, usage.ru_maxrss * 1024)
+    return Timing((usage.ru_utime + usage.ru_stime) * 1e9, int(peak.read_text()))
 
 
 def await_listening(server: subprocess.Popen[bytes], path: Path) -> None:
@@ -99,13 +100,12 @@ def await_listening(server: subprocess.Popen[bytes], path: Path) -> None:
     raise subprocess.CalledProcessError(server.returncode, server.args)
 
 
-def run_job(job: Job, environment: dict[str, str]) -> tuple[Timing, bytes]:
+def run_job(launcher: Path, job: Job, environment: dict[str, str]) -> tuple[Timing, bytes]:
     """Also returns what it printed."""
+    command = [launcher.absolute(), PEAK, *job.command]
     with (
         TemporaryDirectory() as folder,
-        subprocess.Popen(
-            job.command, env=environment, cwd=folder, stdout=subprocess.PIPE
-        ) as process,
+        subprocess.Popen(command, env=environment, cwd=folder, stdout=subprocess.PIPE) as process,
     ):
         try:
             if job.load:
@@ -116,7 +116,7 @@ def run_job(job: Job, environment: dict[str, str]) -> tuple[Timing, bytes]:
                     thread.submit(job.load, Path(folder, SOCKET)).result()
                 process.terminate()
             output = process.stdout.read() if process.stdout else b""
-            return reap(process), output
+            return reap(process, Path(folder, PEAK)), output
         finally:
             process.kill()
 

@@ -29,8 +29,10 @@ ROWS = [
 ]
 
 
-def run_program(name: str, environment: dict[str, str], outputs: dict[str, bytes]) -> Timing:
-    timing, output = run_job(JOBS[name], environment)
+def run_program(
+    launcher: Path, name: str, environment: dict[str, str], outputs: dict[str, bytes]
+) -> Timing:
+    timing, output = run_job(launcher, JOBS[name], environment)
     if outputs.setdefault(name, output) != output:
         raise subprocess.SubprocessError(f"{name}'s output differs from its first run's")
     return timing
@@ -44,13 +46,15 @@ def combine(rounds: tuple[Outcome, ...]) -> Outcome:
     return Timing(nanoseconds, max(timing.peak_bytes for timing in timings))
 
 
-def race(name: str, environments: list[dict[str, str]], rounds: int) -> list[Outcome]:
+def race(
+    launcher: Path, name: str, environments: list[dict[str, str]], rounds: int
+) -> list[Outcome]:
     """All the mallocs share one core at once, so that a noisy spell slows each of them alike."""
     outputs: dict[str, bytes] = {}
 
     def run(environment: dict[str, str]) -> Outcome:
         os.sched_setaffinity(0, CORES[:1])  # this thread's, and so its children's
-        return attempt(partial(run_program, name, environment, outputs))
+        return attempt(partial(run_program, launcher, name, environment, outputs))
 
     with ThreadPoolExecutor(len(environments)) as threads:
         heats = [list(threads.map(run, environments)) for _ in range(rounds)]
@@ -58,19 +62,19 @@ def race(name: str, environments: list[dict[str, str]], rounds: int) -> list[Out
 
 
 def measure_preloads(
-    stress_binary: Path, libraries: dict[str, Path], rows: list[Row], rounds: int
+    folder: Path, libraries: dict[str, Path], rows: list[Row], rounds: int
 ) -> Results:
     environments = {name: preloading(path) for name, path in libraries.items()}
 
     def stress(allocator: str, row: Row) -> Timing:
         workload = replace(row, name=row.name.removeprefix("malloc-"))
-        return run_workload(stress_binary, workload, environments[allocator])
+        return run_workload(folder / "malloc", workload, environments[allocator])
 
     results: Results = {}
     for row in rows:
         if (name := row.name.removeprefix("malloc-")) in JOBS:
             print(row.name, file=sys.stderr)
-            outcomes = race(name, list(environments.values()), fewer(rounds))
+            outcomes = race(folder / "launcher", name, list(environments.values()), fewer(rounds))
             results[row] = dict(zip(environments, outcomes, strict=True))
         else:
             results |= take_turns(list(environments), [row], rounds, stress)

@@ -21,11 +21,11 @@ class Traces:
     def path_of(self, job: str) -> Path:
         return self.folder / f"{job}.trace"
 
-    def record(self, job: str, recorder: Path) -> None:
+    def record(self, launcher: Path, job: str, recorder: Path) -> None:
         print(f"recording {job}", file=sys.stderr)
         with TemporaryDirectory(dir=self.folder) as scratch:
             pattern = str(Path(scratch, "%p").resolve())
-            run_job(JOBS[job], preloading(recorder) | {"POOL_MALLOC_TRACE": pattern})
+            run_job(launcher, JOBS[job], preloading(recorder) | {"POOL_MALLOC_TRACE": pattern})
             # Of a compiler's processes, one does the work.
             longest = max(Path(scratch).iterdir(), key=lambda path: path.stat().st_size)
             longest.rename(self.path_of(job))

@@ -22,9 +22,9 @@ $(BENCH_BUILD)/memory-jobs: $(wildcard bench/memory/jobs/*) bench/memory/memory.
 .PHONY: bench-memory lint-bench-memory
 
 # The figures are printed even after a row has failed.
-bench-memory: $(BENCH_BUILD)/memory-jobs $(if $(ROWS),,$(BENCH_BUILD)/figures) \
+bench-memory: $(BENCH_BUILD)/memory-jobs $(LAUNCHER) $(if $(ROWS),,$(BENCH_BUILD)/figures) \
     $(filter $(BUILD)/% $(PEER_BUILD)/%,$(foreach name,$(MEMORY_MALLOCS),$($(name)_PRELOAD)))
-	@PYTHONPATH=bench/driver $(PYTHON) -B bench/memory/driver $< --rows $(ROWS) \
+	@PYTHONPATH=bench/driver $(PYTHON) -B bench/memory/driver $< --launcher $(LAUNCHER) --rows $(ROWS) \
 	  --mallocs $(foreach name,$(MEMORY_MALLOCS),$(name)=$($(name)_PRELOAD)); status=$$?; \
 	  $(if $(ROWS),,echo; $(BENCH_BUILD)/figures $(MEMORY_FIGURES) &&) exit $$status
 

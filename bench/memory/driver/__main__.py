@@ -17,11 +17,12 @@ from table import format_table
 def parse_options() -> tuple[list[Row], Libraries]:
     parser = argparse.ArgumentParser(prog="driver", description=__doc__)
     parser.add_argument("jobs", type=Path, help="the binary that has the C jobs")
+    parser.add_argument("--launcher", type=Path, required=True)
     parser.add_argument("--mallocs", nargs="+", required=True, metavar="NAME=LIBRARY")
     parser.add_argument("--rows", nargs="*", default=[], help="default: all")
     options = parser.parse_args()
 
-    rows = jobs.list_rows(options.jobs) + programs.list_rows()
+    rows = jobs.list_rows(options.jobs) + programs.list_rows(options.launcher)
     rows += [postgres_idle.ROW, *redis_keys.ROWS]
     choices = [row.name for row in rows]
     if unknown := [name for name in options.rows if name not in choices]:
