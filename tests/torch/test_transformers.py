@@ -12,7 +12,8 @@ from accelerate import init_empty_weights
 from pool_torch import stream, stream_stats
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import linear
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, conversion_mapping
+from transformers.core_model_loading import Concatenate, WeightConverter
 
 SMOLLM = Path(os.environ["POOL_MODELS"]) / "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = json.loads((Path(__file__).parents[1] / "models/greedy_tokens.json").read_text())["cases"]
@@ -111,6 +112,73 @@ def test_any_view_of_fused_experts_is_right_and_loads_only_its_own(tmp_path):
         lambda it: linear(x.repeat(1, 2), it[3].view(-1, 128)),
     ):
         torch.testing.assert_close(pick(streamed), pick(whole))
+
+
+# Of unequal sizes, and not in order of name.
+PIECES = {
+    "embed_tokens": {"old_tokens": 1990, "new_tokens": 10},
+    "qkv_proj": {"q_proj": 128, "k_proj": 32, "v_proj": 32},
+    "gate_up_proj": {"gate_proj": 300, "spare_proj": 0, "up_proj": 300},
+}
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    """A model, an empty one like it, and a checkpoint that transformers would concatenate."""
+    sizes = {"hidden_size": 128, "intermediate_size": 300, "vocab_size": 2000, "pad_token_id": 0}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 1}
+    config = transformers.Phi3Config(**sizes, **heads, num_hidden_layers=1, eos_token_id=1)
+    whole = AutoModelForCausalLM.from_config(config).eval()
+    tensors, rules = whole.state_dict(), []
+    for joined, pieces in PIECES.items():
+        [name] = (name for name in tensors if joined in name)
+        for piece, rows in zip(pieces, tensors.pop(name).split(list(pieces.values()))):
+            tensors[name.replace(joined, piece)] = rows.clone()
+        patterns = [rf"\.{piece}.weight" for piece in pieces]
+        rules.append(WeightConverter(patterns, f".{joined}.weight", [Concatenate(dim=0)]))
+    monkeypatch.setattr(conversion_mapping, "get_model_conversion_mapping", lambda _: rules)
+    with torch.device("meta"):
+        return whole, AutoModelForCausalLM.from_config(config).eval(), tensors
+
+
+@pytest.mark.parametrize("budget", ["200K", "600K", "8M"])
+def test_tensors_that_transformers_concatenates(tmp_path, in_pieces, budget):
+    whole, model, tensors = in_pieces
+    save_file(tensors, tmp_path / "model.safetensors")
+    stream(model, tmp_path, budget)
+    for ids in (torch.tensor([[1999, 3, 1989, 1990]]), torch.arange(1400, 2000)[None]):
+        with torch.no_grad():
+            torch.testing.assert_close(model(ids)[0], whole(ids)[0])
+    ours, theirs = (it.model.layers[0].self_attn.qkv_proj.weight for it in (model, whole))
+    for rows in (slice(128, 160), slice(120, 170), slice(127, 192, 16), 160):
+        assert torch.equal(ours[rows].clone(), theirs[rows])
+
+
+def test_a_piece_may_be_absent_if_the_rest_make_the_tensor(tmp_path, in_pieces):
+    whole, model, tensors = in_pieces
+    del tensors["model.layers.0.mlp.spare_proj.weight"]
+    save_file(tensors, tmp_path / "model.safetensors")
+    ids = torch.tensor([[1, 2]])
+    torch.testing.assert_close(stream(model, tmp_path)(ids)[0], whole(ids)[0])
+
+
+KEY = "model.layers.0.self_attn.k_proj.weight"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda it: it.pop(KEY), "qkv_proj.weight has the shape"),
+        (lambda it: it.update({KEY: it[KEY].half()}), "cannot be made of"),
+        (lambda it: it.update({KEY: it[KEY].view(64, 64)}), "cannot be made of"),
+    ],
+)
+def test_pieces_that_do_not_make_the_tensor_are_refused(tmp_path, in_pieces, spoil, message):
+    _, model, tensors = in_pieces
+    spoil(tensors)
+    save_file(tensors, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match=message):
+        stream(model, tmp_path)
 
 
 EXPERT = "model.layers.0.block_sparse_moe.experts.3.w1.weight"

@@ -14,8 +14,9 @@ def fuse(name: str, converter: Any, found: Mapping[str, list[TensorInfo]]) -> So
     steps = [(type(step).__name__, getattr(step, "dim", None)) for step in converter.operations]
     lists = [found.get(pattern, []) for pattern in converter.source_patterns]
     if steps == [("Concatenate", 0)]:
+        # As in transformers, a pattern may have no tensor. The shape tells whether that matters.
         members = [member for each in lists for member in each]
-        return Source(name, _end_to_end(name, members), members) if all(lists) else None
+        return Source(name, _end_to_end(name, members), members)
     if steps == [_STACK, ("Concatenate", 1)] or (steps == [_STACK] and len(lists) == 1):
         if len({len(each) for each in lists}) > 1:
             raise ValueError(f"the checkpoint lacks some of the tensors that make {name}")
