@@ -42,6 +42,17 @@ static void resize(worker_t *worker) {
   *place = made(worker, pool_realloc(worker->pool, *place, any_size(worker)));
 }
 
+static void grow(worker_t *worker) {
+  void **place = any_block(worker);
+  uint32_t *size = &worker->lengths[place - worker->blocks];
+  *size += *size / 2;
+  if (!*place || *size > worker->workload->most) {
+    release(worker, *place);
+    *place = NULL, *size = worker->workload->least + draw(worker) % worker->workload->least;
+  }
+  *place = made(worker, pool_realloc(worker->pool, *place, *size));
+}
+
 static void replace_all(worker_t *worker) {
   for (uint32_t i = 0; i < worker->workload->live; i++) release(worker, worker->blocks[i]);
   for (uint32_t i = 0; i < worker->workload->live; i++)
@@ -50,9 +61,12 @@ static void replace_all(worker_t *worker) {
 
 static void replace_on_stream(worker_t *worker) {
   void **place = any_block(worker);
-  REQUIRE(pool_free_async(worker->pool, *place, worker) == POOL_SUCCESS);
+  streams_t streams = worker->workload->streams;
+  char *stream = streams == ONE_FOR_ALL ? (void *)worker->pool : worker;
+  if (streams == TWO_EACH) stream += (place - worker->blocks) % 2;
+  REQUIRE(pool_free_async(worker->pool, *place, stream) == POOL_SUCCESS);
   worker->calls++;
-  *place = made(worker, pool_malloc_async(worker->pool, any_size(worker), worker));
+  *place = made(worker, pool_malloc_async(worker->pool, any_size(worker), stream));
 }
 
 static void swap_with_any_thread(worker_t *worker) {
@@ -78,10 +92,16 @@ const workload_t WORKLOADS[] = {
     {"large-zeros", "calloc, 4 of 32 to 64 KiB", replace_with_zeros, 4, 32 * KIB, 64 * KIB,
      RARELY},
     {"resize", "realloc, 64 of 8 B to 16 KiB", resize, 64, 8, 16 * KIB, RARELY},
-    {"large-resize", "realloc, 4 of 32 to 512 KiB", resize, 4, 32 * KIB, 512 * KIB,
-     .allowed = {0, INFINITY}},
+    {"large-resize", "realloc, 4 of 32 to 512 KiB", resize, 4, 32 * KIB, 512 * KIB, RARELY},
+    {"vectors", "realloc, 4 that grow by half to 1 MiB", grow, 4, 4 * KIB, MIB, RARELY},
     {"stream", "16 of 4 KiB to 1 MiB, on a stream each", replace_on_stream, 16, 4 * KIB, MIB,
-     .is_on_device = true, .allowed = {0, INFINITY}},
+     .streams = ONE_EACH, RARELY},
+    {"stream-pair", "one of 256 B, on a stream each", replace_on_stream, 1, 256, 256,
+     .streams = ONE_EACH, .allowed = {0, 0}},
+    {"streams", "the same 16, over two streams each", replace_on_stream, 16, 4 * KIB, MIB,
+     .streams = TWO_EACH, RARELY},
+    {"one-stream", "the same 16, all on one stream", replace_on_stream, 16, 4 * KIB, MIB,
+     .streams = ONE_FOR_ALL, RARELY},
     {"handoff", "1,024 of 8 B to 1 KiB, freed by any thread", swap_with_any_thread, 1024, 8, KIB,
      .shares_blocks = true, OFTEN},
 };
@@ -124,7 +144,7 @@ pool_t *new_pool_for(const workload_t *workload) {
   };
   provider_t *provider = NULL;
   pool_t *pool;
-  if (workload->is_on_device) REQUIRE(provider_create(&ops, NULL, &provider) == POOL_SUCCESS);
+  if (workload->streams) REQUIRE(provider_create(&ops, NULL, &provider) == POOL_SUCCESS);
   REQUIRE(pool_create(provider, NULL, &pool) == POOL_SUCCESS);
   if (provider) REQUIRE(provider_destroy(provider) == POOL_SUCCESS);
   return pool;

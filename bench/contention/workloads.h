@@ -7,6 +7,8 @@
 
 enum { MOST_LIVE = 1024, SIZES = 1024 };
 
+typedef enum { NO_STREAMS, ONE_EACH, TWO_EACH, ONE_FOR_ALL } streams_t;
+
 typedef struct worker_t {
   _Alignas(128) pool_t *pool;
   const struct workload_t *workload;
@@ -15,7 +17,7 @@ typedef struct worker_t {
   /* The thread's own, or for a handoff the whole team's. */
   void **blocks;
   uint64_t calls;
-  uint32_t sizes[SIZES];
+  uint32_t sizes[SIZES], lengths[MOST_LIVE];
   void *own_blocks[MOST_LIVE];
 } worker_t;
 
@@ -23,7 +25,8 @@ typedef struct workload_t {
   const char *name, *title;
   void (*step)(worker_t *worker);
   uint32_t live, least, most;
-  bool is_on_device, shares_blocks;
+  streams_t streams;
+  bool shares_blocks;
   /* What a test allows of shared writes, for each thousand calls. */
   struct {
     double least, most;

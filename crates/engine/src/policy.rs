@@ -127,6 +127,16 @@ pub const REPLACEMENTS_PER_RACK: usize = if cfg!(loom) { 1 } else { 64 };
 /// less, threads that free all their blocks at once take memory from each other all the time.
 pub const SLACK_RACK: usize = 32 * MIB;
 pub const IDLE_PER_LIVE_IN_RACK: usize = 8;
+/// A rack gives back unused extents while it has over this many times its peak of live bytes. With
+/// less, it never settles on extents that suit its sizes. Past the most, it closes.
+pub const RACKED_PER_PEAK: usize = 2;
+pub const MOST_RACKED_PER_PEAK: usize = 3;
+/// A thread has racks for this many streams. Each costs 12 KiB of bookkeeping while it is open.
+pub const STREAM_RACKS: usize = 4;
+/// Streams get racks for this many frees after two threads have used different ones. On one stream,
+/// it takes a change of thread about this often.
+pub const CROWDED_FREES: u32 = 512;
+pub const CROWDING_PER_SWITCH: u32 = 16;
 /// Live and idle. As many as fit in one record.
 pub const RACK_PIECES: usize = 112;
 

@@ -58,7 +58,7 @@ pub enum Cause {
         "the address is in the pool's free memory; no block starts there, or it was freed long ago"
     )]
     VacantPointer,
-    /// Stays within the engine, which takes the block from that cache and tries again.
+    /// Stays within the engine, which takes the block from that rack and tries again.
     #[error("the address is in a thread's cache of large blocks")]
     Racked(Address),
     #[error("the block at {0} is already free")]

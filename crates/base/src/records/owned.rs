@@ -114,12 +114,12 @@ impl<T: ?Sized> Drop for Owned<T> {
 }
 
 /// A few blanks that a container keeps at hand, so that a steady state never visits the heap.
-pub struct Stock<T> {
-    blanks: [Option<Blank<T>>; 6],
+pub struct Stock<T, const MOST: usize = 6> {
+    blanks: [Option<Blank<T>>; MOST],
     len: usize,
 }
 
-impl<T> Stock<T> {
+impl<T, const MOST: usize> Stock<T, MOST> {
     pub const fn new() -> Self {
         Self { blanks: [const { None }; _], len: 0 }
     }
@@ -129,8 +129,12 @@ impl<T> Stock<T> {
         self.pop().map_or_else(|| heap.reserve(), Ok)
     }
 
+    pub fn fill(&mut self, heap: &Heap) -> Result<(), HeapFull> {
+        (self.len..MOST).try_for_each(|_| heap.reserve().map(|blank| self.put(blank)))
+    }
+
     #[inline(always)]
-    pub(super) fn pop(&mut self) -> Option<Blank<T>> {
+    pub fn pop(&mut self) -> Option<Blank<T>> {
         let blank = self.blanks.get_mut(self.len.wrapping_sub(1))?.take();
         self.len -= 1;
         blank

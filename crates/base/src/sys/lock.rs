@@ -22,6 +22,7 @@ pub enum Rank {
     Threads,
     Trace,
     Streams,
+    StreamRack,
     Watcher,
     Cache,
     Arena,
@@ -43,8 +44,8 @@ impl Rank {
 
     /// A panic poisons only a pool's own locks. Every pool needs the others to go on.
     fn is_poisoned_by_a_panic(self) -> bool {
-        use Rank::{Arena, Cache, PoolHeap, Profile, Streams, Watcher};
-        matches!(self, Streams | Watcher | Cache | Arena | Profile | PoolHeap)
+        use Rank::{Arena, Cache, PoolHeap, Profile, StreamRack, Streams, Watcher};
+        matches!(self, Streams | StreamRack | Watcher | Cache | Arena | Profile | PoolHeap)
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! The page map says which. The layers above change a block's state only through here.
 
-use crate::cache::{Caches, count_free_of_extent};
-use crate::extent::{Extents, Found, Part, State, Usage};
+use crate::cache::{Caches, Door, count_free_of_extent};
+use crate::extent::{Extents, Fit, Found, Part, State, Usage};
 use crate::map::pages::{self, Entry, Hit};
 use crate::slab::{self, Slab};
 use pool_base::{Address, Range};
@@ -54,22 +54,31 @@ impl Blocks {
     /// The live block or loan that holds `address`.
     pub fn find(&self, address: Address) -> Result<Found, Cause> {
         let in_slab = self.look_at_slab(address, |slab| slab.find(address));
-        let in_rack = || {
-            let range = self.caches.find_racked(address)?;
-            Some(Ok(Found { range, state: State::Live, is_loan: false, is_in_slab: false }))
+        let in_extent = |extents: &Extents| match extents.find(address) {
+            Err(racked @ Cause::Racked(door)) => {
+                // SAFETY: it is from one of the pool's extents.
+                unsafe { Door::at(door) }.if_open(|rack| rack.find(address)).ok_or(racked)
+            }
+            found => found,
         };
-        in_slab.or_else(in_rack).unwrap_or_else(|| self.in_arena(|it| it.find(address)))
+        let in_own_rack = || self.caches.find_racked(address).map(Ok);
+        in_slab.or_else(in_own_rack).unwrap_or_else(|| self.in_arena(in_extent))
+    }
+
+    /// As [`Extents::fit`], for a block that is in no slab.
+    #[inline(always)]
+    pub fn fit(&self, address: Address, size: usize, len: usize) -> Result<Fit, Cause> {
+        let in_rack = self.caches.fit_racked(address, size, len, &self.extents);
+        in_rack.map_or_else(|| self.in_arena(|it| it.fit(address, size, len)), Ok)
     }
 
     /// Runs `work` on the extents, and again if it has met one that was in a rack.
     #[inline(always)]
-    pub fn in_arena<T>(&self, work: impl Fn(&Extents) -> Result<T, Cause>) -> Result<T, Cause> {
+    fn in_arena<T>(&self, work: impl Fn(&Extents) -> Result<T, Cause>) -> Result<T, Cause> {
         loop {
             match work(&self.extents) {
                 // SAFETY: it is from one of the pool's extents.
-                Err(Cause::Racked(cache)) => unsafe {
-                    self.caches.close_rack_of(cache, &self.extents);
-                },
+                Err(Cause::Racked(door)) => unsafe { Door::at(door) }.close(&self.extents),
                 done => return done,
             }
         }
@@ -78,7 +87,7 @@ impl Blocks {
     /// As [`Extents::part_from`], and never a racked one.
     pub fn part_from(&self, from: Address) -> Option<Part> {
         let part = |extents: &Extents| match extents.part_from(from) {
-            Some(Part { usage: Some(Usage::Racked(cache)), .. }) => Err(Cause::Racked(cache)),
+            Some(Part { usage: Some(Usage::Racked(door)), .. }) => Err(Cause::Racked(door)),
             part => Ok(part),
         };
         self.in_arena(part).ok()?
@@ -122,7 +131,7 @@ impl Blocks {
     /// fails if a free that takes no lock raced with the claim.
     pub fn end_claim(&self, block: Found, state: State) -> Result<(), Cause> {
         let start = block.range.start;
-        if !block.is_in_slab {
+        if !block.is_in_slab() {
             self.extents.force_state(start, state);
             return Ok(());
         }

@@ -2,7 +2,7 @@
 
 use super::Bin;
 use super::countdown::{Countdown, Rate};
-use super::racks::RackDoor;
+use super::door::Door;
 use super::ring::Ring;
 use crate::books::Books;
 use crate::extent::Extents;
@@ -11,7 +11,7 @@ use crate::slab::{CLASSES, Class, Slab};
 use pool_base::Address;
 use pool_base::records::{Blank, HeapFull, Item, Owned};
 use pool_base::sync::Ordering::Relaxed;
-use pool_base::sync::{AtomicUsize, Cell};
+use pool_base::sync::{AtomicPtr, AtomicUsize, Cell};
 use pool_base::sys::lock::{Lock, Rank};
 use pool_error::thread::Thread;
 use std::cell::OnceCell;
@@ -41,7 +41,9 @@ pub struct Cache {
     /// The sentinel that was freed last. Under the lock.
     pub(super) last_sample: AtomicUsize,
     pub(super) rings: Lock<Rings>,
-    pub(super) door: RackDoor,
+    pub(super) door: Door,
+    /// Written once, under the thread registry's lock.
+    pub(super) stream_racks: AtomicPtr<()>,
 }
 
 impl Cache {
@@ -60,7 +62,8 @@ impl Cache {
                 (&raw mut (*cache).number).write(older.map_or(0, |older| older.number + 1));
                 (&raw mut (*cache).older).write(older.map_or(std::ptr::null(), std::ptr::from_ref));
                 (&raw mut (*cache).rings).write(Lock::new(Rank::Cache, [const { None }; _]));
-                (&raw mut (*cache).door).write(RackDoor::new());
+                (&raw mut (*cache).door).write(Door::new());
+                (&raw mut (*cache).stream_racks).write(AtomicPtr::new(std::ptr::null_mut()));
             })
         }
     }

@@ -6,7 +6,9 @@
 mod bin;
 mod collect;
 mod countdown;
+mod door;
 mod local;
+mod pieces;
 mod rack;
 mod racks;
 mod recall;
@@ -18,7 +20,9 @@ mod slots;
 pub use bin::Bin;
 pub use collect::Scope;
 pub use countdown::{Picker, Rate};
+pub use door::Door;
 pub use local::{Common, Own, Shortfall, SlabRoom};
+pub use rack::{Rack, Role};
 pub use racks::{count_free_of_extent, suits_a_rack};
 
 use crate::books::Untold;

@@ -1,36 +1,30 @@
-//! The extents that one thread cuts into large blocks and merges again, without the arena's lock.
+//! The extents that one thread cuts into blocks and merges again, without the arena's lock.
 //!
-//! An extent comes when the thread frees it, and only in return for a request that the rack could
-//! not serve. Whoever else needs one of its blocks, or its memory, has it all given back.
+//! An extent comes when the thread frees or shrinks it, and only in return for a request that the rack
+//! could not serve. Whoever else needs one of its blocks, or its memory, has it all given back.
 
-use crate::extent::{Extents, Spares, Unracking};
-use crate::policy::{FREES_REMEMBERED, IDLE_PER_LIVE_IN_RACK, LOOSE_STEP, RACK_PIECES, SLACK_RACK};
+use super::pieces::{Piece, Pieces};
+use crate::extent::{Extents, Fit, Found, Home, Spares, State, Unracking};
+use crate::policy::{self, FREES_REMEMBERED, LOOSE_STEP, RACK_PIECES, RACKED};
 use pool_base::records::{Blank, Owned};
 use pool_base::{Address, Range};
-use std::hint::select_unpredictable;
-
-const _: () = assert!(RACK_PIECES <= 1 << u8::BITS);
-
-#[derive(Clone, Copy)]
-struct Piece {
-    start: Address,
-    len: u32,
-    is_live: bool,
-    /// Pieces merge only within an extent.
-    starts_extent: bool,
-}
-
-impl Piece {
-    fn range(self) -> Range {
-        Range { start: self.start, len: self.len as usize }
-    }
-}
 
 /// In bytes.
 #[derive(Clone, Copy, Default)]
 pub struct Contents {
     pub live: usize,
     pub idle: usize,
+}
+
+/// Whose blocks a rack has.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub enum Role {
+    /// The only thread that replaces many. The arena is as quick for it, and packs better.
+    Alone = 0,
+    Contended,
+    /// One stream's, whose work may still touch the idle pieces.
+    OnStream,
 }
 
 /// What starts again when the rack is emptied.
@@ -48,26 +42,41 @@ struct Tally {
     frees: usize,
 }
 
-pub struct Rack {
-    /// In order of address. No two idle ones of an extent are neighbours.
-    pieces: [Piece; RACK_PIECES],
-    count: usize,
-    /// At least one for each piece, so that giving them back cannot fail.
+/// At least one for each piece, so that giving them back cannot fail.
+struct Reserve {
     spares: [Option<Spares>; RACK_PIECES],
-    stocked: usize,
+    count: usize,
+}
+
+pub struct Rack {
+    pieces: Pieces,
+    reserve: Reserve,
     tally: Tally,
-    /// Whether other threads have racks too. If not, the arena is as quick and packs better.
-    pub is_contended: bool,
+    /// What the arena knows it by.
+    door: Address,
+    pub role: Role,
+}
+
+impl Reserve {
+    /// A stream's idle piece becomes pending, and any other a hole.
+    fn give_back(&mut self, piece: Piece, role: Role, arena: &mut Unracking<'_>) {
+        self.count -= 1;
+        let spares = self.spares[self.count].take().expect("each piece has spares");
+        let is_pending = piece.is_idle() && role == Role::OnStream;
+        let state = if is_pending { State::Pending } else { piece.state };
+        arena.give_back(piece.range(), state, spares);
+    }
 }
 
 impl Rack {
     /// Writes it in place, since it is a quarter of a small stack.
-    pub fn new(room: Blank<Self>) -> Owned<Self> {
-        // SAFETY: zeros suit the numbers and flags, and the rest is written.
+    pub fn new(room: Blank<Self>, door: Address) -> Owned<Self> {
+        // SAFETY: zeros suit the numbers, flags, states and role, and the rest is written.
         unsafe {
             room.write_with(|rack| {
                 rack.write_bytes(0, 1);
-                (0..RACK_PIECES).for_each(|at| (&raw mut (*rack).spares[at]).write(None));
+                (0..RACK_PIECES).for_each(|at| (&raw mut (*rack).reserve.spares[at]).write(None));
+                (*rack).door = door;
             })
         }
     }
@@ -76,153 +85,182 @@ impl Rack {
         Contents { live: self.tally.live, idle: self.tally.idle }
     }
 
-    pub fn len(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.tally.live + self.tally.idle
     }
 
+    /// Whether it should give way to other racks.
     pub fn is_slack(&self) -> bool {
-        self.tally.idle > SLACK_RACK.max(IDLE_PER_LIVE_IN_RACK * self.tally.live)
+        self.tally.idle > policy::SLACK_RACK.max(policy::IDLE_PER_LIVE_IN_RACK * self.tally.live)
+    }
+
+    /// Whether a few live pieces pin so much that it should start again.
+    pub fn is_bloated(&self) -> bool {
+        self.bytes() > policy::MOST_RACKED_PER_PEAK * self.tally.peak_live
     }
 
     /// The live block that starts at `address`.
-    pub fn find(&self, address: Address) -> Option<Range> {
-        self.live_at(address).map(|at| self.pieces[at].range())
+    pub fn find(&self, address: Address) -> Option<Found> {
+        self.pieces.find(address, State::Live).map(|at| self.found(at))
     }
 
     /// A block from the shortest idle piece that holds `len` bytes.
     pub fn take(&mut self, len: usize, alignment: usize, extents: &Extents) -> Option<Address> {
-        let at = self.best_fit(len, alignment)?;
-        let piece = self.pieces[at];
-        if let rest @ 1.. = piece.len - len as u32 {
-            self.make_room(extents)?;
-            let start = piece.start + len;
-            self.insert(at + 1, Piece { start, len: rest, is_live: false, starts_extent: false });
-        }
-        self.pieces[at] = Piece { len: len as u32, is_live: true, ..piece };
-        (self.tally.live, self.tally.idle) = (self.tally.live + len, self.tally.idle - len);
-        self.tally.peak_live = self.tally.peak_live.max(self.tally.live);
-        Some(piece.start)
+        self.cut(self.pieces.best_fit(len, alignment)?, len, extents)
     }
 
-    /// For a request that goes to the arena. Gives back unused extents, shortest first, while the
-    /// rack has over twice what it has ever had live.
-    pub fn note_miss(&mut self, len: usize, extents: &Extents) {
+    /// For a block that is likely to go on growing: the start of the longest unused extent.
+    pub fn take_roomy(
+        &mut self,
+        len: usize,
+        alignment: usize,
+        extents: &Extents,
+    ) -> Option<Address> {
+        let will_do = |it: &Range| it.len >= len && it.start.padding_to(alignment) == 0;
+        let unused = self.pieces.unused_extents().filter(|(_, it)| will_do(it));
+        self.cut(unused.max_by_key(|(_, it)| it.len)?.0, len, extents)
+    }
+
+    /// For a request that goes to the arena.
+    pub fn note_miss(&mut self, len: usize) {
         self.tally.wanted += len;
-        while self.len() > 2 * self.tally.peak_live.max(self.tally.live + len)
-            && let Some(at) = self.shortest_unused_extent()
-        {
-            self.give_back(self.pieces[at], &mut extents.unrack());
-            self.tally.idle -= self.remove(at).range().len;
-        }
+        self.tally.peak_live = self.tally.peak_live.max(self.tally.live + len);
     }
 
-    /// Frees a block of the rack's, or one that it can take in for `cache`. Returns whether it did.
-    pub fn free(&mut self, address: Address, cache: Address, extents: &Extents) -> bool {
-        let freed = self.free_own(address).or_else(|| self.take_in(address, cache, extents));
-        let Some(len) = freed else { return false };
-        let Tally { idle, told, recent_frees, frees, .. } = &mut self.tally;
-        recent_frees[*frees % FREES_REMEMBERED] = address;
-        (*frees, *idle) = (*frees + 1, *idle + len);
-        if *idle >= *told + LOOSE_STEP {
-            extents.loose.add(*idle - std::mem::replace(told, *idle));
-        }
-        true
+    /// Whether it has more than its peak is worth.
+    pub fn has_surplus(&self) -> bool {
+        self.bytes() > policy::RACKED_PER_PEAK * self.tally.peak_live
     }
 
-    /// Makes each live piece a block of the arena's, and each idle one a hole.
+    /// Gives back its shortest unused extent, if it has a surplus.
+    pub fn shed(&mut self, extents: &Extents) -> Option<Range> {
+        self.has_surplus().then_some(())?;
+        let (at, extent) = self.pieces.unused_extents().min_by_key(|(_, it)| it.len)?;
+        self.reserve.give_back(self.pieces.remove(at), self.role, &mut extents.unrack());
+        self.tally.idle -= extent.len;
+        Some(extent)
+    }
+
+    /// Frees a block of the rack's, or one that it can take in.
+    pub fn free(&mut self, address: Address, extents: &Extents) -> Option<()> {
+        let least = if self.role == Role::OnStream { 0 } else { *RACKED.start() };
+        let own = self.pieces.find(address, State::Live);
+        own.or_else(|| self.take_in(address, least, extents)).map(|at| self.free_at(at, extents))
+    }
+
+    pub fn free_claimed(&mut self, block: Address, extents: &Extents) -> Option<()> {
+        self.pieces.find(block, State::Claimed).map(|at| self.free_at(at, extents))
+    }
+
+    /// As [`Extents::fit`], for a block of the rack's or a shrinking one that it can take in.
+    pub fn fit(
+        &mut self,
+        block: Address,
+        size: usize,
+        len: usize,
+        extents: &Extents,
+    ) -> Option<Fit> {
+        let own = self.pieces.find(block, State::Live);
+        let Some(at) =
+            own.or_else(|| self.take_in(block, *RACKED.start().max(&(len + 1)), extents))
+        else {
+            self.tally.wanted = self.tally.wanted.max(len);
+            return None;
+        };
+        let (found, after) = (self.found(at), self.pieces.idle_bytes_after(at));
+        if (size..=len).contains(&found.range.len) {
+            return Some(Fit::Done(found));
+        }
+        if len > found.range.len + after {
+            // The arena has quicker ways to move a very long one.
+            (found.range.len < policy::REMAPPED_FROM).then_some(())?;
+            self.pieces[at].state = State::Claimed;
+            return Some(Fit::Claimed(found));
+        }
+        if after == 0 {
+            self.make_room(extents)?;
+        }
+        self.pieces.set_live(at, len);
+        self.count_live(len as isize - found.range.len as isize);
+        self.tell_of_idle(extents);
+        Some(Fit::Done(found))
+    }
+
+    /// Gives every piece back to the arena. A stream's idle ones are left for [`Rack::pop_pending`].
     pub fn empty(&mut self, extents: &Extents) {
-        let mut arena = extents.unrack();
-        for at in 0..std::mem::take(&mut self.count) {
-            self.give_back(self.pieces[at], &mut arena);
-        }
+        let (mut arena, role) = (extents.unrack(), self.role);
+        self.pieces.retain(|piece| {
+            self.reserve.give_back(piece, role, &mut arena);
+            piece.is_idle() && role == Role::OnStream
+        });
         let Tally { recent_frees, frees, .. } = std::mem::take(&mut self.tally);
         for free in frees.saturating_sub(FREES_REMEMBERED)..frees {
             arena.remember_free(recent_frees[free % FREES_REMEMBERED]);
         }
     }
 
-    /// With no branch on a piece, since none could be predicted.
-    fn best_fit(&self, len: usize, alignment: usize) -> Option<usize> {
-        let rank = |(at, piece): (usize, &Piece)| {
-            let is_aligned = piece.start.0 & (alignment - 1) == 0;
-            let fits = !piece.is_live & is_aligned & (piece.range().len >= len);
-            select_unpredictable(fits, piece.range().len << u8::BITS | at, usize::MAX)
-        };
-        let best = self.pieces[..self.count].iter().enumerate().map(rank).min()?;
-        (best != usize::MAX).then_some(best as u8 as usize)
+    /// For a rack that has been emptied.
+    pub fn pop_pending(&mut self) -> Option<Range> {
+        Some(self.pieces.remove(self.pieces.len().checked_sub(1)?).range())
     }
 
-    fn free_own(&mut self, address: Address) -> Option<usize> {
-        let at = self.live_at(address)?;
-        let len = self.pieces[at].range().len;
-        self.pieces[at].is_live = false;
-        self.tally.live -= len;
-        self.merge_with_previous(at + 1);
-        self.merge_with_previous(at);
-        Some(len)
+    fn found(&self, at: usize) -> Found {
+        Found { range: self.pieces[at].range(), state: State::Live, home: Home::Rack }
     }
 
-    fn take_in(&mut self, address: Address, cache: Address, extents: &Extents) -> Option<usize> {
-        (self.tally.wanted > 0).then(|| self.make_room(extents))??;
-        let Range { start, len } = extents.rack(address, self.tally.wanted, cache)?;
-        self.tally.wanted -= len;
-        let piece = Piece { start, len: len as u32, is_live: false, starts_extent: true };
-        self.insert(self.count_before(start), piece);
-        Some(len)
-    }
-
-    fn merge_with_previous(&mut self, at: usize) {
-        let continues = |piece: &Piece| !piece.is_live && !piece.starts_extent;
-        if self.pieces[..self.count].get(at).is_some_and(continues) && !self.pieces[at - 1].is_live
-        {
-            self.pieces[at - 1].len += self.remove(at).len;
+    /// Makes the start of an idle piece a block.
+    fn cut(&mut self, at: usize, len: usize, extents: &Extents) -> Option<Address> {
+        let idle = self.pieces[at].range();
+        if idle.len > len {
+            self.make_room(extents)?;
         }
+        self.pieces.set_live(at, len);
+        self.count_live(len as isize);
+        Some(idle.start)
     }
 
-    fn shortest_unused_extent(&self) -> Option<usize> {
-        let pieces = &self.pieces[..self.count];
-        let is_whole = |at: usize| {
-            pieces[at].starts_extent && pieces.get(at + 1).is_none_or(|next| next.starts_extent)
-        };
-        let unused = (0..self.count).filter(|&at| !pieces[at].is_live && is_whole(at));
-        unused.min_by_key(|&at| pieces[at].len)
+    fn free_at(&mut self, at: usize, extents: &Extents) {
+        let block = self.pieces[at].range();
+        self.pieces.free(at);
+        let Tally { live, idle, recent_frees, frees, .. } = &mut self.tally;
+        recent_frees[*frees % FREES_REMEMBERED] = block.start;
+        (*frees, *live, *idle) = (*frees + 1, *live - block.len, *idle + block.len);
+        self.tell_of_idle(extents);
     }
 
-    fn live_at(&self, address: Address) -> Option<usize> {
-        let at = self.count_before(address);
-        let piece = self.pieces[..self.count].get(at)?;
-        (piece.start == address && piece.is_live).then_some(at)
+    /// Makes a live block of the arena's, of at least `least` bytes, a piece.
+    fn take_in(&mut self, block: Address, least: usize, extents: &Extents) -> Option<usize> {
+        let lengths = least.max(1)..=self.tally.wanted.min(*RACKED.end());
+        (!lengths.is_empty()).then(|| self.make_room(extents))??;
+        let extent = extents.rack(block, lengths, self.door)?;
+        self.tally.wanted -= extent.len;
+        self.tally.idle += extent.len;
+        self.count_live(extent.len as isize);
+        Some(self.pieces.add(extent))
     }
 
-    fn count_before(&self, address: Address) -> usize {
-        self.pieces[..self.count].partition_point(|piece| piece.start < address)
+    /// For idle bytes that have become live, or the other way.
+    fn count_live(&mut self, gained: isize) {
+        let Tally { live, peak_live, idle, .. } = &mut self.tally;
+        (*live, *idle) = (live.wrapping_add_signed(gained), idle.wrapping_add_signed(-gained));
+        *peak_live = (*peak_live).max(*live);
+    }
+
+    fn tell_of_idle(&mut self, extents: &Extents) {
+        let Tally { idle, told, .. } = &mut self.tally;
+        if *idle >= *told + LOOSE_STEP && self.role != Role::OnStream {
+            extents.loose.add(*idle - std::mem::replace(told, *idle));
+        }
     }
 
     /// For one more piece.
     fn make_room(&mut self, extents: &Extents) -> Option<()> {
-        if self.stocked == self.count {
-            let place = self.spares.get_mut(self.stocked)?;
+        let Reserve { spares, count } = &mut self.reserve;
+        if *count == self.pieces.len() {
+            let place = spares.get_mut(*count)?;
             *place = Some(extents.spares().ok()?);
-            self.stocked += 1;
+            *count += 1;
         }
         Some(())
-    }
-
-    fn give_back(&mut self, piece: Piece, arena: &mut Unracking<'_>) {
-        self.stocked -= 1;
-        let spares = self.spares[self.stocked].take().expect("each piece has spares");
-        arena.give_back(piece.range(), piece.is_live, spares);
-    }
-
-    fn insert(&mut self, at: usize, piece: Piece) {
-        self.pieces.copy_within(at..self.count, at + 1);
-        (self.pieces[at], self.count) = (piece, self.count + 1);
-    }
-
-    fn remove(&mut self, at: usize) -> Piece {
-        let piece = self.pieces[at];
-        self.pieces.copy_within(at + 1..self.count, at);
-        self.count -= 1;
-        piece
     }
 }

@@ -1,67 +1,47 @@
-//! When a thread's rack opens, and who closes it.
+//! When a thread's rack opens, what goes to it, and who closes it.
 //!
 //! It opens once the thread has replaced many large blocks, so most programs never have one.
 
 use super::Caches;
-use super::local::Cache;
-use super::rack::{Contents, Rack};
-use crate::extent::{Extents, Request};
+use super::door::Door;
+use super::rack::{Rack, Role};
+use crate::extent::{Extents, Fit, Found, Request};
 use crate::policy::{RACKED, REPLACEMENTS_PER_RACK};
-use pool_base::records::Owned;
-use pool_base::sync::Ordering::Relaxed;
-use pool_base::sync::{AtomicBool, AtomicU32, AtomicUsize};
-use pool_base::sys::lock::{Lock, Rank, RawLock};
+use pool_base::Address;
+use pool_base::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use pool_base::sync::{AtomicPtr, AtomicU32};
 use pool_base::sys::tls;
-use pool_base::{Address, Range};
-
-/// One cache's.
-pub struct RackDoor {
-    /// Changes under the lock. A rack that is not open is empty.
-    is_open: AtomicBool,
-    rack: Lock<Option<Owned<Rack>>>,
-}
 
 /// What a pool's racks have in common.
 #[derive(Default)]
 pub struct Racks {
-    /// The cache that opened one last, or 0.
-    last_opener: AtomicUsize,
+    /// The door that was last due to open, and the last other one before that.
+    last_opener: AtomicPtr<Door>,
+    rival: AtomicPtr<Door>,
     /// Calls that are short of memory. None opens meanwhile, or it could keep what they need.
     shortages: AtomicU32,
+}
+
+impl Racks {
+    /// For a door that is due to open: whether another has been since, or is still open.
+    fn finds_rival_of(&self, door: &Door) -> bool {
+        let own = std::ptr::from_ref(door).cast_mut();
+        let last = self.last_opener.swap(own, AcqRel);
+        if last != own {
+            self.rival.store(last, Release);
+            return !last.is_null();
+        }
+        // SAFETY: a door of this pool's, which keeps them.
+        unsafe { self.rival.load(Acquire).as_ref() }.is_some_and(Door::is_open)
+    }
 }
 
 pub struct Shortage<'a>(&'a AtomicU32);
 
 impl Drop for Shortage<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
-}
-
-impl RackDoor {
-    pub fn new() -> Self {
-        Self { is_open: AtomicBool::new(false), rack: Lock::new(Rank::Cache, None) }
-    }
-
-    pub fn raw_lock(&self) -> &RawLock {
-        self.rack.raw()
-    }
-
-    #[inline(always)]
-    fn if_open<T>(&self, work: impl FnOnce(&mut Rack) -> Option<T>) -> Option<T> {
-        self.is_open.load(Relaxed).then_some(())?;
-        work(self.rack.lock().as_mut().filter(|_| self.is_open.load(Relaxed))?)
-    }
-
-    fn close(&self, rack: &mut Rack, extents: &Extents) {
-        self.is_open.store(false, Relaxed);
-        rack.empty(extents);
-    }
-
-    fn close_if_open(&self, extents: &Extents) {
-        if let Some(rack) = self.rack.lock().as_mut().filter(|_| self.is_open.load(Relaxed)) {
-            self.close(rack, extents);
-        }
+        // A fork in a callback has forgotten this one already.
+        _ = self.0.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
     }
 }
 
@@ -82,65 +62,104 @@ fn count_request() -> bool {
     is_enough
 }
 
+/// For a request that goes to the arena.
+#[cold]
+fn miss(door: &Door, rack: &mut Rack, len: usize, extents: &Extents) {
+    if rack.role == Role::Alone && rack.contents().idle > 0 {
+        return door.shut(rack, extents);
+    }
+    rack.note_miss(len);
+    while rack.shed(extents).is_some() {}
+    if rack.is_bloated() {
+        door.shut(rack, extents);
+    }
+}
+
 impl Caches {
     /// A block from this thread's rack, for a request that suits one. If there is none, the caller asks
     /// the arena.
     #[inline(always)]
     pub fn take_racked(&self, request: &Request, extents: &Extents) -> Option<Address> {
-        if !self.has_open_rack() {
-            count_request().then(|| self.open_rack(extents))??;
+        if !self.own_door().is_some_and(Door::is_open) {
+            count_request().then(|| self.open_rack(true, extents))??;
         }
-        let door = &self.slots.own().cache()?.door;
+        let door = self.own_door()?;
         door.if_open(|rack| {
             let block = rack.take(request.len, request.alignment, extents);
-            match block {
-                Some(_) => {}
-                None if rack.contents().idle > 0 && !rack.is_contended => door.close(rack, extents),
-                None => rack.note_miss(request.len, extents),
-            }
+            block.is_none().then(|| miss(door, rack, request.len, extents));
             block
+        })
+    }
+
+    /// The same for a block that has outgrown its place.
+    pub fn take_racked_roomy(
+        &self,
+        len: usize,
+        alignment: usize,
+        extents: &Extents,
+    ) -> Option<Address> {
+        let door = self.own_door().filter(|_| RACKED.contains(&len))?;
+        door.if_open(|rack| {
+            (rack.role == Role::Contended).then_some(())?;
+            let block = rack.take_roomy(len, alignment, extents);
+            block.is_none().then(|| miss(door, rack, len, extents));
+            block
+        })
+    }
+
+    /// As [`Extents::fit`], if this thread's rack can do it. A thread that is alone uses the arena.
+    #[inline(always)]
+    pub fn fit_racked(
+        &self,
+        block: Address,
+        size: usize,
+        len: usize,
+        extents: &Extents,
+    ) -> Option<Fit> {
+        (len <= *RACKED.end()).then_some(())?;
+        if !self.own_door().is_some_and(Door::is_open) {
+            count_free_of_extent();
+            count_request().then(|| self.open_rack(false, extents))??;
+        }
+        let door = self.own_door()?;
+        door.if_open(|rack| {
+            let before = (rack.role == Role::Contended).then(|| rack.bytes())?;
+            let fit = rack.fit(block, size, len, extents);
+            if rack.bytes() > before {
+                miss(door, rack, 0, extents);
+            }
+            fit
         })
     }
 
     /// Frees a block into this thread's rack. Returns whether it did.
     #[inline(always)]
     pub fn free_to_rack(&self, address: Address, extents: &Extents) -> bool {
-        self.slots.own().cache().is_some_and(|cache| {
-            let free = |rack: &mut Rack| Some(rack.free(address, Address::of(cache), extents));
-            cache.door.if_open(free) == Some(true)
-        })
+        self.own_door().and_then(|it| it.if_open(|rack| rack.free(address, extents))).is_some()
+    }
+
+    /// The same for one that it has claimed there. If not, the block is the arena's by now.
+    pub fn free_claimed_to_rack(&self, block: Address, extents: &Extents) -> bool {
+        let free = |door: &Door| door.when_settled(|rack| rack.free_claimed(block, extents));
+        self.own_door().and_then(free).is_some()
     }
 
     /// The live block of this thread's rack that starts at `address`.
-    pub fn find_racked(&self, address: Address) -> Option<Range> {
-        self.slots.own().cache()?.door.if_open(|rack| rack.find(address))
+    pub fn find_racked(&self, address: Address) -> Option<Found> {
+        self.own_door()?.if_open(|rack| rack.find(address))
     }
 
     /// All the bytes in this thread's rack, if `block` is from there.
     pub fn len_of_rack_with(&self, block: Address) -> Option<usize> {
-        self.slots.own().cache()?.door.if_open(|rack| rack.find(block).map(|_| rack.len()))
+        self.own_door()?.if_open(|rack| rack.find(block).map(|_| rack.bytes()))
     }
 
-    /// Of all racks. It waits for one that is being closed.
-    pub fn racked(&self) -> Contents {
-        let each =
-            self.with_racks().filter_map(|it| Some(it.door.rack.lock().as_ref()?.contents()));
-        each.fold(Contents::default(), |sum, it| Contents {
-            live: sum.live + it.live,
-            idle: sum.idle + it.idle,
-        })
-    }
-
-    /// # Safety
-    /// `cache` is from an extent of this pool's that is racked, or was.
-    #[cold]
-    pub unsafe fn close_rack_of(&self, cache: Address, extents: &Extents) {
-        // SAFETY: the caller's promise, and a pool keeps its caches.
-        unsafe { &*cache.pointer::<Cache>() }.door.close_if_open(extents);
+    pub fn close_own_rack(&self, extents: &Extents) {
+        self.own_door().inspect(|door| door.close(extents));
     }
 
     pub fn close_racks(&self, extents: &Extents) {
-        self.with_racks().for_each(|cache| cache.door.close_if_open(extents));
+        self.doors().for_each(|door| door.close(extents));
     }
 
     /// Before the pool grows for `request`. Returns whether it has closed any.
@@ -148,52 +167,63 @@ impl Caches {
     /// Threads that have racks leave each other's alone, or none would ever settle. That does not go
     /// for one that has much idle and little live.
     pub fn close_racks_for(&self, request: &Request, extents: &Extents) -> bool {
-        let has_one = |cache: &Cache| cache.door.rack.lock().is_some();
-        let mut open = self.with_racks().filter(|it| it.door.is_open.load(Relaxed)).peekable();
+        let mut open = self.doors().filter(|door| door.is_open()).peekable();
         let is_peer = open.peek().is_some()
             && request.has_missed_rack
-            && self.slots.own().cache().is_some_and(has_one);
-        let close = |Cache { door, .. }: &Cache| {
-            door.if_open(|rack| (!is_peer || rack.is_slack()).then(|| door.close(rack, extents)))
+            && self.own_door().is_some_and(Door::has_rack);
+        let close = |door: &Door| {
+            door.if_open(|rack| (!is_peer || rack.is_slack()).then(|| door.shut(rack, extents)))
         };
         open.filter_map(close).count() > 0
     }
 
-    /// Closes them until the result is dropped.
+    /// Closes them, and none opens until the result is dropped.
     pub fn bar_racks(&self, extents: &Extents) -> Shortage<'_> {
         self.racks.shortages.fetch_add(1, Relaxed);
         let shortage = Shortage(&self.racks.shortages);
         // An opener reads the count under its lock, so it sees the count or is closed here.
-        self.iter().for_each(|cache| cache.door.close_if_open(extents));
+        self.iter().for_each(|cache| cache.door.close(extents));
         shortage
     }
 
+    pub fn are_racks_barred(&self) -> bool {
+        self.racks.shortages.load(Relaxed) > 0
+    }
+
+    /// For the child of a fork, in which other threads' shortages will never end.
+    pub fn unbar_racks(&self) {
+        self.racks.shortages.store(0, Relaxed);
+    }
+
+    /// Those that may have a rack.
+    pub fn doors(&self) -> impl Iterator<Item = &Door> {
+        let has_any = !self.racks.last_opener.load(Relaxed).is_null();
+        self.iter().take_while(move |_| has_any).map(|cache| &cache.door)
+    }
+
+    /// Where this thread keeps its racks for streams, whose type this layer does not know.
     #[inline(always)]
-    fn has_open_rack(&self) -> bool {
-        self.slots.own().cache().is_some_and(|cache| cache.door.is_open.load(Relaxed))
+    pub fn own_stream_racks(&self) -> Option<&AtomicPtr<()>> {
+        Some(&self.slots.own().cache()?.stream_racks)
+    }
+
+    pub fn all_stream_racks(&self) -> impl Iterator<Item = &AtomicPtr<()>> {
+        self.iter().map(|cache| &cache.stream_racks)
+    }
+
+    #[inline(always)]
+    fn own_door(&self) -> Option<&Door> {
+        Some(&self.slots.own().cache()?.door)
     }
 
     /// With no lock held.
     #[cold]
-    fn open_rack(&self, extents: &Extents) -> Option<()> {
+    fn open_rack(&self, even_if_alone: bool, extents: &Extents) -> Option<()> {
         (!extents.provider.traits.chunk_per_block).then(|| self.own(extents))??;
-        let cache = self.slots.own().cache()?;
-        let is_made = cache.door.rack.lock().is_some();
-        let room = if is_made { None } else { Some(extents.books.reserve().ok()?) };
-        let mut rack = cache.door.rack.lock();
-        // A callback may have made one meanwhile.
-        if rack.is_none() {
-            *rack = room.map(Rack::new);
-        }
-        (self.racks.shortages.load(Relaxed) == 0).then_some(())?;
-        let last = self.racks.last_opener.swap(Address::of(cache).0, Relaxed);
-        rack.as_mut()?.is_contended = last != 0 && last != Address::of(cache).0;
-        cache.door.is_open.store(true, Relaxed);
-        Some(())
-    }
-
-    fn with_racks(&self) -> impl Iterator<Item = &Cache> {
-        let has_any = self.racks.last_opener.load(Relaxed) != 0;
-        self.iter().take_while(move |_| has_any)
+        let door = self.own_door()?;
+        let is_alone = !self.racks.finds_rival_of(door);
+        (even_if_alone || !is_alone).then(|| door.furnish(&extents.books))??;
+        let role = if is_alone { Role::Alone } else { Role::Contended };
+        door.open(|| (!self.are_racks_barred()).then_some(role))
     }
 }

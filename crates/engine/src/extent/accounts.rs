@@ -2,7 +2,7 @@
 
 use super::evidence::Evidence;
 use super::huge::Progress;
-use super::{Found, State, Usage};
+use super::{Found, Home, State, Usage};
 use crate::policy::{self, LEAST_GROWTH_PER_COLLECTION};
 use pool_base::{Address, Range};
 use pool_error::Cause;
@@ -205,18 +205,18 @@ impl Accounts {
         extent: Option<(Range, Option<Usage>)>,
         address: Address,
     ) -> Result<Found, Cause> {
-        let found = |range, state, is_loan| Ok(Found { range, state, is_loan, is_in_slab: false });
+        let found = |range, state, home| Ok(Found { range, state, home });
         match extent {
             Some((range, Some(Usage::Block { state, .. }))) if state.is_live() => {
-                found(range, state, false)
+                found(range, state, Home::Arena)
             }
-            Some((range, Some(Usage::Loan))) => found(range, State::Live, true),
+            Some((range, Some(Usage::Loan))) => found(range, State::Live, Home::Loan),
             Some((range, Some(Usage::Block { .. }))) if range.start == address => {
                 Err(Cause::DoubleFree(address))
             }
             // The page map would have led to any of its blocks.
             Some((_, Some(Usage::Slab))) => Err(Cause::VacantPointer),
-            Some((_, Some(Usage::Racked(cache)))) => Err(Cause::Racked(cache)),
+            Some((_, Some(Usage::Racked(door)))) => Err(Cause::Racked(door)),
             _ if self.was_freed_lately(address) => Err(Cause::DoubleFree(address)),
             Some(_) => Err(Cause::VacantPointer),
             None => Err(Cause::ForeignPointer),

@@ -31,7 +31,7 @@ pub use racked::Unracking;
 pub use remap::Need;
 pub use resize::Fit;
 pub use thin::Clearing;
-pub use usage::{Found, State, Usage};
+pub use usage::{Found, Home, State, Usage};
 
 use crate::books::{Books, Untold};
 use crate::policy;

@@ -1,24 +1,29 @@
 //! Hands extents to a thread's rack, and takes them back in the pieces that it has cut.
 
 use super::{Extents, Locked, Spares, State, Usage};
-use crate::policy::RACKED;
 use pool_base::records::HeapFull;
 use pool_base::{Address, Range};
+use std::ops::RangeInclusive;
 
 /// The arena, while a rack gives pieces back.
 pub struct Unracking<'a>(Locked<'a>);
 
 impl Extents {
-    /// Hands `cache` the plain, live block that starts at `address`, if it is no longer than `most`.
-    pub fn rack(&self, address: Address, most: usize, cache: Address) -> Option<Range> {
+    /// Hands the rack at `door` the untracked, live block that starts at `address`.
+    pub fn rack(
+        &self,
+        address: Address,
+        lengths: RangeInclusive<usize>,
+        door: Address,
+    ) -> Option<Range> {
         let mut arena = self.arena.lock();
         let (mut extent, found) = arena.edit_block(address).ok()?;
-        let (len, is_plain) = (found.range.len, extent.usage()?.is_plain_block());
+        let (len, is_plain) = (found.range.len, found.state == State::Live);
         // Its free would give such a chunk back, and another pool may be waiting for that.
         let (chunk, accounts) = extent.chunk_and_accounts();
         let is_outsized = chunk.range().len < 2 * len && self.is_outsized(chunk.range(), accounts);
-        (is_plain && !is_outsized && RACKED.contains(&len) && len <= most).then(|| {
-            extent.set_usage(Usage::Racked(cache));
+        (is_plain && !is_outsized && lengths.contains(&len)).then(|| {
+            extent.set_usage(Usage::Racked(door));
             found.range
         })
     }
@@ -34,14 +39,15 @@ impl Extents {
 }
 
 impl Unracking<'_> {
-    /// For the start of a racked extent.
-    pub fn give_back(&mut self, piece: Range, is_live: bool, spares: Spares) {
+    /// For the start of a racked extent. A free piece becomes a hole.
+    pub fn give_back(&mut self, piece: Range, state: State, spares: Spares) {
         let mut extent = self.0.edit(piece.start);
+        let block = Usage::block(if state == State::Free { State::Live } else { state });
         match piece.len < extent.range().len {
-            true => extent.divide(spares, piece.len, Usage::LIVE),
-            false => extent.set_state(State::Live),
+            true => extent.divide(spares, piece.len, block),
+            false => extent.set_usage(block),
         }
-        if !is_live {
+        if state == State::Free {
             self.0.edit(piece.start).free();
         }
     }

@@ -44,7 +44,7 @@ pub enum Usage {
     /// A chunk of another pool, and only that pool's to free.
     Loan,
     Slab,
-    /// In the rack of the cache at this address, which alone knows what is live in it.
+    /// In the rack whose door is at this address, which alone knows what is live in it.
     Racked(Address),
     /// In a provider's hands: being committed or purged.
     Withheld,
@@ -70,16 +70,33 @@ impl Usage {
 pub struct Found {
     pub range: Range,
     pub state: State,
-    pub is_loan: bool,
-    pub is_in_slab: bool,
+    pub home: Home,
+}
+
+/// Who keeps a block's state.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Home {
+    Arena,
+    /// The arena too, for a pool within this one.
+    Loan,
+    Slab,
+    Rack,
 }
 
 impl Found {
+    pub fn is_loan(self) -> bool {
+        self.home == Home::Loan
+    }
+
+    pub fn is_in_slab(self) -> bool {
+        self.home == Home::Slab
+    }
+
     /// Checks that the program may pass `address` for this block.
     #[inline(always)]
     pub fn starting_at(self, address: Address) -> Result<Self, Cause> {
         match address - self.range.start {
-            _ if self.is_loan => Err(Cause::ForeignPointer),
+            _ if self.is_loan() => Err(Cause::ForeignPointer),
             0 => Ok(self),
             offset => Err(Cause::InteriorPointer { offset, block: self.range }),
         }

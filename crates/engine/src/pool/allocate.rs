@@ -233,6 +233,9 @@ impl Pool {
                 }
             }
         }
+        if let Some(start) = self.streams.close_racks_for(&self.blocks, request, asking) {
+            return Ok(Grant { range: Range { start, len: request.len }, dirty: request.len });
+        }
         self.health().defer(self.streams.reclaim(&self.blocks, asking));
         let block = extents.allocate(request)?;
         // Before the program touches it.

@@ -136,7 +136,8 @@ impl Pool {
         let (caches, extents) = (&self.blocks.caches, &self.blocks.extents);
         let used = extents.totals().used;
         if used < RECOUNTED_BELOW {
-            let mut free = extents.footprint().saturating_sub(used) + caches.racked().idle;
+            let in_racks: usize = caches.doors().map(|door| door.contents().idle).sum();
+            let mut free = extents.footprint().saturating_sub(used) + in_racks;
             caches.each_slab(|slab| free += slab.free_bytes());
             let told = self.upkeep.attendance.loose.fetch_min(free, Acquire);
             LOOSE.fetch_sub(told.saturating_sub(free), SeqCst);

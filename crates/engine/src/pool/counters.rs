@@ -25,7 +25,9 @@ impl Pool {
     pub fn counters(&self) -> Result<Counters> {
         self.check_usable()?;
         let extents = &self.blocks.extents;
-        let racked = || self.blocks.caches.racked().live;
+        let caches = &self.blocks.caches;
+        let doors = || caches.doors().chain(self.streams.doors(caches));
+        let racked = || doors().map(|door| door.contents().live).sum::<usize>();
         let (before, mut metered, in_racks) = (racked(), extents.meters(), racked());
         if in_racks != before {
             // A rack may have been closed, and have handed its blocks to the arena.

@@ -73,6 +73,7 @@ pub extern "C" fn in_child() {
     let sound = || Pool::all_from(&map, Address(0)).filter(|pool| !pool.has_poisoned_lock());
     for pool in sound() {
         pool.blocks.extents.abandon_transfers();
+        pool.blocks.caches.unbar_racks();
         if pool.provider().is_inherited() {
             pool.blocks.caches.disable_bins();
             pool.blocks.caches.withdraw_slabs();
@@ -95,7 +96,7 @@ fn recount_loans(map: &ChunkMap) {
             let found = || pool.blocks.extents.find(range.start);
             !is_holder(pool)
                 && !pool.has_poisoned_lock()
-                && found().is_ok_and(|found| found.is_loan && found.range.start == range.start)
+                && found().is_ok_and(|found| found.is_loan() && found.range.start == range.start)
         };
         // A loan may be the whole of a larger one, so the holder's own and all within it are skipped.
         let within = outward().position(|(chunk, pool)| is_holder(pool) && chunk == range);

@@ -2,7 +2,7 @@
 
 use super::Pool;
 use crate::block::{Freed, Route};
-use crate::extent::{Found, State};
+use crate::extent::{Found, Home, State};
 use crate::map::{chunks, pages};
 use crate::observe::Watcher;
 use crate::slab;
@@ -53,9 +53,17 @@ impl Pool {
                 self.blocks.end_claim(block, State::Pending)?;
                 self.free_tracked(block)
             }
-            _ if block.is_in_slab => {
+            _ if block.is_in_slab() => {
                 self.blocks.end_claim(block, State::Free)?;
                 self.after_freeing_in_slab()
+            }
+            _ if block.home == Home::Rack
+                && self
+                    .blocks
+                    .caches
+                    .free_claimed_to_rack(block.range.start, &self.blocks.extents) =>
+            {
+                self.after_freeing_extent()
             }
             _ => self.blocks.extents.free_claimed(block.range).and(self.after_freeing_extent()),
         });

@@ -150,7 +150,7 @@ impl Pool {
         if self.provider().traits.chunk_per_block {
             extents.shed_empty_chunks()?;
         }
-        extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
+        self.tell_of_loose_extents();
         checked
     }
 

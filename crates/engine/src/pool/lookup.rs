@@ -31,7 +31,7 @@ fn live_block(map: &ChunkMap, address: Address) -> Result<(&Pool, Range, Range, 
     for (within, (chunk, pool)) in Pool::outward(map, address).enumerate() {
         pool.check_usable()?;
         match pool.blocks.find(address) {
-            Ok(found) if found.is_loan => break,
+            Ok(found) if found.is_loan() => break,
             Ok(found) => return Ok((pool, pool.usable(found.range), chunk, within)),
             Err(cause) => _ = innermost_cause.get_or_insert(pool.recall(address, cause)),
         }

@@ -142,6 +142,7 @@ impl Pool {
         ];
         (self.recorder().map(Recorder::raw_lock).into_iter())
             .chain([self.streams.raw_lock()])
+            .chain(Streams::raw_locks_of_racks(caches))
             .chain(self.watcher.as_deref().map(Watcher::raw_lock))
             .chain(caches.raw_locks())
             .chain(lower)

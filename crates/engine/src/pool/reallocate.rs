@@ -5,8 +5,8 @@
 
 use super::Pool;
 use super::allocate::{Callbacks, Wanted};
-use crate::extent::{Fit, Found, Need, Request, State, Usage};
-use crate::policy::{self, GROWS_AS_EXTENT_FROM};
+use crate::extent::{Fit, Found, Home, Need, Request, State, Usage};
+use crate::policy::{self, GROWS_AS_EXTENT_FROM, RACKED};
 use crate::slab::{self, Claimed};
 use pool_base::sys::memory;
 use pool_base::{Address, Range};
@@ -53,22 +53,24 @@ impl Pool {
         let old = if self.watcher.is_some() || !is_aligned || self.blocks.is_in_slab(address) {
             self.blocks.set_state(address, State::Claimed).map_err(explain)?
         } else {
-            let len = self.good_size(size);
-            match self.blocks.in_arena(|it| it.fit(address, size, len)).map_err(explain)? {
-                Fit::Done(found) => return Ok(self.resample(found, size)),
+            match self.blocks.fit(address, size, self.good_size(size)).map_err(explain)? {
+                Fit::Done(found) => {
+                    self.tell_of_loose_extents();
+                    return Ok(self.resample(found, size));
+                }
                 Fit::Claimed(found) => found,
             }
         };
         let resized = match &self.watcher {
             Some(watcher) => self.reallocate_watched(watcher, old, &wanted),
-            None if old.is_in_slab || !is_aligned => self.move_to_fit(old, &wanted),
+            None if old.is_in_slab() || !is_aligned => self.move_to_fit(old, &wanted),
             None => self.resize_extent(old, &wanted),
         };
         match resized {
             Ok(Resized::Moved(start)) => Ok(start),
             Ok(Resized::InPlace) => {
                 self.blocks.end_claim(old, old.state).map_err(explain)?;
-                let is_new_to_a_profile = !old.is_in_slab && self.watcher.is_none();
+                let is_new_to_a_profile = !old.is_in_slab() && self.watcher.is_none();
                 Ok(if is_new_to_a_profile { self.resample(old, size) } else { address })
             }
             Err(error) => self.blocks.end_claim(old, old.state).map_err(explain).and(Err(error)),
@@ -78,11 +80,20 @@ impl Pool {
     #[inline(never)]
     fn resize_extent(&self, old: Found, wanted: &Wanted) -> Result<Resized> {
         let (extents, len) = (&self.blocks.extents, self.good_size(wanted.size));
+        if old.home == Home::Rack {
+            // On a device, growing in place in the arena is worth more than the rack is.
+            let within_rack =
+                || self.move_to_fit(old, &Wanted { callbacks: Callbacks::None, ..*wanted });
+            if let Some(Ok(moved)) = self.provider().traits.host_accessible.then(within_rack) {
+                return Ok(moved);
+            }
+            self.blocks.caches.close_own_rack(extents);
+        }
         if wanted.size <= old.range.len {
             // The rest of it may be in use on a stream.
             if !self.streams.has_use_of(old.range.start) {
                 extents.shrink(old.range, len);
-                extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
+                self.tell_of_loose_extents();
             }
             return Ok(Resized::InPlace);
         }
@@ -175,10 +186,21 @@ impl Pool {
         if size < GROWS_AS_EXTENT_FROM || traits.chunk_per_block || !extents.is_conceivable(size) {
             return None;
         }
+        let len = self.good_size(size);
+        let racked = self.blocks.caches.take_racked_roomy(len, alignment, extents);
+        let block = match racked {
+            Some(start) => Grant { range: Range { start, len }, dirty: len },
+            None => self.place_with_headroom(size, len, alignment)?,
+        };
+        self.profiler.count(&self.blocks, block.range.start, size);
+        Some(block)
+    }
+
+    fn place_with_headroom(&self, size: usize, len: usize, alignment: usize) -> Option<Grant> {
+        let (extents, traits) = (&self.blocks.extents, &self.provider().traits);
         // Gaps are harmless only where addresses are free.
         let is_roomy = traits.anonymous && extents.limit() == usize::MAX;
-        let (len, affordable) =
-            (self.good_size(size), if is_roomy { extents.totals().headroom_left() / 2 } else { 0 });
+        let affordable = if is_roomy { extents.totals().headroom_left() / 2 } else { 0 };
         let headroom = (affordable / len).min(policy::HEADROOM_MULTIPLE) * len;
         let room = match headroom {
             0 if size <= policy::LARGEST_CLASS => return None,
@@ -187,10 +209,8 @@ impl Pool {
         };
         let usage = Usage::Block { state: State::Live, headroom, is_cleared: false };
         self.decay_in_allocation();
-        let block =
-            self.place(&Request { room, ..Request::new(len, alignment, usage) }, None).ok()?;
-        self.profiler.count(&self.blocks, block.range.start, size);
-        Some(block)
+        let request = Request::new(len, alignment, usage);
+        self.place(&Request { room, has_missed_rack: RACKED.contains(&len), ..request }, None).ok()
     }
 
     /// Copies the first `len` bytes of a claimed block, and frees whichever is not needed any more.

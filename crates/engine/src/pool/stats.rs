@@ -33,6 +33,7 @@ impl Pool {
         self.check_usable()?;
         let (extents, mut stats) = (&self.blocks.extents, self.stats_of_slabs());
         self.blocks.caches.close_racks(extents);
+        self.streams.close_racks(&self.blocks);
         let totals = extents.each_part(|part| match part.usage {
             Some(Usage::Block { state: State::Pending, .. }) => {
                 stats.pending_bytes += part.range.len

@@ -93,8 +93,13 @@ impl Pool {
     /// With no lock held.
     #[inline(always)]
     pub(super) fn after_freeing_extent(&self) -> Result<()> {
-        self.blocks.extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
+        self.tell_of_loose_extents();
         self.decay_if_due()
+    }
+
+    #[inline(always)]
+    pub(super) fn tell_of_loose_extents(&self) {
+        self.blocks.extents.loose.take().inspect(|&bytes| self.tell_of_loose(bytes));
     }
 
     /// The same for a block of a slab, whose free has taken a lock.
@@ -129,6 +134,7 @@ impl Pool {
         let (caches, extents) = (&self.blocks.caches, &self.blocks.extents);
         self.forget_loose();
         self.upkeep.quick_shortages.store(0, Relaxed);
+        self.streams.close_racks(&self.blocks);
         let reclaimed = self.streams.reclaim(&self.blocks, None);
         // Those that were shelved last time have had no free and no sweep since.
         let thinned = caches.thin(usize::MAX, false, extents);

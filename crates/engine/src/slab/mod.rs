@@ -14,7 +14,7 @@ pub use plan::{Plan, first_bypasses, uses_slabs};
 pub use shelf::Shelf;
 pub use states::{GROUP, States};
 
-use crate::extent::{Extents, Found, State};
+use crate::extent::{Extents, Found, Home, State};
 use crate::map::pages::{Claim, Geometry};
 use pool_base::records::StateLines;
 use pool_base::sync::AtomicU8;
@@ -149,7 +149,7 @@ impl Slab {
     /// The live block that holds `address`.
     pub fn find(&self, address: Address) -> Result<Found, Cause> {
         let (range, state) = self.block_at(address).ok_or(Cause::VacantPointer)?;
-        let found = |state| Ok(Found { range, state, is_loan: false, is_in_slab: true });
+        let found = |state| Ok(Found { range, state, home: Home::Slab });
         match state.load(Relaxed) {
             now if now == State::Live as u8 => found(State::Live),
             now if now == State::Tracked as u8 => found(State::Tracked),

@@ -1,12 +1,13 @@
 //! What a pool knows of one stream: the blocks freed on it, and how far its work has come.
 
+use super::fences::{FenceKey, Fences, Loose};
 use crate::block::Blocks;
 use crate::extent::Found;
 use crate::policy;
 use crate::slab::Class;
 use pool_base::records::{Blank, HeapFull, Map, Node, Stock};
 use pool_base::{Address, Range};
-use pool_provider::{Event, Stream, Tracking};
+use pool_provider::{Stream, Tracking};
 
 /// When a block was freed, on a clock that moves on with each fence. A fence covers every epoch up
 /// to its own.
@@ -24,7 +25,7 @@ pub enum Kind {
 impl Kind {
     /// Of a block that one stream has.
     pub fn of(found: Found) -> Self {
-        if found.is_in_slab { Self::SlabBlock } else { Self::Extent }
+        if found.is_in_slab() { Self::SlabBlock } else { Self::Extent }
     }
 }
 
@@ -42,31 +43,12 @@ type Key = (Kind, u64);
 type SizeKey = (Kind, usize, Address);
 pub type EntryNode = Node<Key, Entry>;
 
-/// An event that was recorded after some frees.
-pub struct Fence {
-    event: Event,
-    epoch: Epoch,
-    /// Threads that are asking about the event, and so keep it from being destroyed.
-    askers: usize,
-    is_done: bool,
-}
-
-/// A fence's place in its lane.
-type FenceKey = u64;
-type FenceRoom = Blank<Node<FenceKey, Fence>>;
-
 /// What a free still needs.
 pub enum Due {
     Nothing,
     /// The lane's newest fence, which has been taken out of it, moved after this free.
-    Renewal(Renewal),
+    Renewal(Loose),
     Fence,
-}
-
-pub struct Renewal {
-    pub room: FenceRoom,
-    pub event: Event,
-    pub epoch: Epoch,
 }
 
 #[derive(Default)]
@@ -79,7 +61,7 @@ pub struct Lane {
     indexed_up_to: u64,
     /// Room for entries, which spares a pair of calls two visits to the heap.
     pub stock: Stock<EntryNode>,
-    fences: Map<FenceKey, Fence>,
+    pub fences: Fences,
     last_serial: u64,
     pub fenced: Epoch,
     pub finished: Epoch,
@@ -96,7 +78,11 @@ pub struct Lane {
     pub unfenced_shared: usize,
     /// Frees whose event is still being recorded.
     pub recording: usize,
-    /// Live blocks that the stream uses, and threads that are visiting the lane.
+    /// Whether one of those must record another, for entries that came meanwhile with none.
+    pub is_fence_owed: bool,
+    /// Frees since a thread last had the chance of a rack.
+    pub frees_without_rack: usize,
+    /// Live blocks that the stream uses, its racks, and threads that are visiting the lane.
     pub users: usize,
 }
 
@@ -128,17 +114,16 @@ impl Lane {
         }
         match self.tracking {
             Tracking::Nothing => Due::Nothing,
-            Tracking::SameEvent => self.take_newest_fence().map_or(Due::Fence, Due::Renewal),
+            Tracking::SameEvent => {
+                self.fences.pop_newest_after(self.sealed).map_or(Due::Fence, Due::Renewal)
+            }
             Tracking::NewEvent => Due::Fence,
         }
     }
 
-    /// Unless somebody is waiting for it.
-    fn take_newest_fence(&mut self) -> Option<Renewal> {
-        let (key, fence) = self.fences.last()?;
-        (fence.askers == 0 && fence.epoch > self.sealed).then_some(())?;
-        let (Fence { event, epoch, .. }, room) = self.fences.take(key)?;
-        Some(Renewal { room, event, epoch })
+    /// For a caller that goes on to [`fence_free`](super::visit::Visit::fence_free).
+    pub fn begin_recording(&mut self) {
+        (self.users, self.recording) = (self.users + 1, self.recording + 1);
     }
 
     pub fn seal(&mut self, epoch: Epoch) {
@@ -214,30 +199,31 @@ impl Lane {
         start
     }
 
-    pub fn add_fence(&mut self, room: FenceRoom, event: Event, epoch: Epoch) {
-        self.last_serial += 1;
-        let fence = Fence { event, epoch, askers: 0, is_done: false };
-        self.fences.insert(room, self.last_serial, fence);
-        (self.fenced, self.unfenced_shared) = (self.fenced.max(epoch), 0);
+    pub fn add_fence(&mut self, fence: Loose) {
+        (self.fenced, self.unfenced_shared) = (self.fenced.max(fence.epoch), 0);
+        self.fences.push(fence);
     }
 
-    /// The oldest event that is not known to be done. It stays until [`Lane::answer`].
-    pub fn ask(&mut self) -> Option<(FenceKey, Event)> {
-        let (key, _) = self.fences.iter().find(|(_, fence)| !fence.is_done)?;
-        let fence = self.fences.get_mut(key)?;
-        fence.askers += 1;
-        Some((key, fence.event))
+    /// Takes over a rack's fences. The newest covers the frees `up_to` an epoch, or none.
+    pub fn inherit(&mut self, mut fences: Fences, up_to: Option<Epoch>) {
+        while let Some(fence) = fences.pop_oldest() {
+            let Some(epoch) = up_to.filter(|_| fences.is_empty()) else {
+                self.fences.push(fence);
+                continue;
+            };
+            self.add_fence(Loose { epoch, ..fence });
+            // It speaks only after the older ones, so no renewal may move it or them.
+            self.seal(epoch);
+        }
     }
 
     /// Returns whether the event is the caller's to destroy.
     pub fn answer(&mut self, key: FenceKey, is_done: bool) -> bool {
-        let fence = self.fences.get_mut(key).expect("a fence stays while it is asked about");
-        fence.askers -= 1;
-        fence.is_done |= is_done;
+        let (epoch, has_ended) = self.fences.answer(key, is_done);
         if is_done {
-            self.finished = self.finished.max(fence.epoch);
+            self.finished = self.finished.max(epoch);
         }
-        fence.is_done && fence.askers == 0 && self.fences.remove(key).is_some()
+        has_ended
     }
 
     /// A block of a slab that suits `len`, or else the shortest extent that holds it.

@@ -1,6 +1,7 @@
 //! All that the streams' lock guards.
 
 use super::On;
+use super::crowd::{Caller, Crowd};
 use super::graphs::Graphs;
 use super::lane::{EntryNode, Epoch, Kind, Lane};
 use crate::block::Blocks;
@@ -29,6 +30,7 @@ pub struct Lanes {
     pub by_id: Map<StreamId, Lane>,
     uses: Map<(Address, StreamId), Use>,
     pub graphs: Graphs,
+    pub crowd: Crowd,
     /// The last epoch that has been closed. Frees get the next.
     closed: Epoch,
     count_when_tidied: usize,
@@ -125,6 +127,16 @@ impl Lanes {
         if lane.is_idle() {
             self.by_id.remove(id);
             self.count_when_tidied = self.count_when_tidied.min(self.by_id.len());
+        }
+    }
+
+    /// Counts a free in a stream's lane. Returns whether its thread should have a rack for that.
+    pub fn is_rack_due(&mut self, thread: Caller, id: StreamId) -> bool {
+        self.crowd.count_free(thread, id);
+        self.crowd.wants_racks() && {
+            let frees = &mut self.lane(id).frees_without_rack;
+            *frees = (*frees + 1) % policy::REPLACEMENTS_PER_RACK;
+            *frees == 0
         }
     }
 

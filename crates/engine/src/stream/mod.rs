@@ -5,10 +5,14 @@
 //! recorded after the free, is done. `docs/gpu.md` is the manual.
 
 mod captured;
+mod crowd;
+mod fences;
 mod graphs;
 mod lane;
 mod lanes;
 mod progress;
+mod rack;
+mod racks;
 mod reclaim;
 mod stranded;
 mod visit;
@@ -24,7 +28,7 @@ use pool_base::sync::AtomicBool;
 use pool_base::sync::Ordering::Relaxed;
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::{Address, Range};
-use pool_error::Result;
+use pool_error::{Result, thread};
 use pool_provider::{Capture, Device, Stream, StreamId};
 use visit::Visit;
 
@@ -39,6 +43,8 @@ pub struct On<'a> {
 pub struct Streams {
     /// Spares a pool that has never had a lane the lock. Rises under it.
     are_in_use: AtomicBool,
+    /// The same for its racks.
+    has_had_racks: AtomicBool,
     lanes: Lock<Lanes>,
 }
 
@@ -46,7 +52,7 @@ impl Streams {
     #[inline(always)]
     pub fn new() -> Self {
         let lanes = Lock::new(Rank::Streams, Lanes::default());
-        Self { are_in_use: AtomicBool::new(false), lanes }
+        Self { are_in_use: AtomicBool::new(false), has_had_racks: AtomicBool::new(false), lanes }
     }
 
     pub fn are_in_use(&self) -> bool {
@@ -63,11 +69,24 @@ impl Streams {
 
     /// A block for `request`, made of what the stream has freed.
     pub fn reuse(&self, blocks: &Blocks, request: &Request, on: On<'_>) -> Result<Option<Address>> {
-        let reuse = || match self.lanes.lock().by_id.get_mut(on.id) {
-            Some(lane) => Ok(lane.reuse(blocks, request.len)?),
-            None => Ok(None),
-        };
-        Ok(blocks.extents.books.retry(reuse)?.or_else(|| self.grow_into_hole(blocks, request, on)))
+        if let Some(block) = self.take_racked(blocks, request.len, on) {
+            return Ok(Some(block));
+        }
+        let in_lane = self.reuse_from_lane(blocks, request.len, on.id)?;
+        Ok(in_lane.or_else(|| self.grow_into_hole(blocks, request, on)))
+    }
+
+    fn reuse_from_lane(
+        &self,
+        blocks: &Blocks,
+        len: usize,
+        id: StreamId,
+    ) -> Result<Option<Address>> {
+        blocks.extents.books.retry(|| {
+            let mut lanes = self.lanes.lock();
+            self.unbind_own_closed(&mut lanes, blocks);
+            Ok(lanes.by_id.get_mut(id).map_or(Ok(None), |lane| lane.reuse(blocks, len))?)
+        })
     }
 
     /// Where the pool would have to back a hole, and the stream has freed what lies before it, only
@@ -98,7 +117,10 @@ impl Streams {
         on: On<'_>,
         on_tracked: impl FnOnce(Found),
     ) -> Result<()> {
-        let books = &blocks.extents.books;
+        if let Some(freed) = self.free_to_rack(blocks, address, on) {
+            return freed;
+        }
+        let (books, thread) = (&blocks.extents.books, thread::current().map(|it| it.slot));
         let (mut lanes, room) = books.retry(|| {
             let mut lanes = self.lanes.lock();
             let room = lanes.reserve(books.heap, on.id)?;
@@ -116,15 +138,19 @@ impl Streams {
         let lane = lanes.push(room, on.id, Kind::of(found), found.range);
         let due = lane.count_free();
         if !matches!(due, Due::Nothing) {
-            (lane.users, lane.recording) = (lane.users + 1, lane.recording + 1);
+            lane.begin_recording();
         }
         if found.state == State::Tracked {
             lanes.remove_use(address, on.id);
             on_tracked(found);
         }
         let visit = Visit { streams: self, blocks, device: on.device, id: on.id };
-        match due {
-            Due::Nothing => Ok(()),
+        let is_rack_due = lanes.is_rack_due(thread, on.id);
+        let fenced = match due {
+            Due::Nothing => {
+                drop(lanes);
+                Ok(())
+            }
             Due::Renewal(fence) => {
                 let epoch = lanes.close_epoch();
                 drop(lanes);
@@ -134,7 +160,9 @@ impl Streams {
                 drop(lanes);
                 visit.fence_free(on.stream, false)
             }
-        }
+        };
+        is_rack_due.then(|| self.open_rack(blocks, on.id));
+        fenced
     }
 
     /// Makes the block's free, whenever it comes, wait for the work that the stream has by then.
@@ -146,18 +174,25 @@ impl Streams {
             blocks.set_state(address, State::Tracked)?;
             self.are_in_use.store(true, Relaxed);
             lanes.add_use(room, address, on);
-            let lane = lanes.lane(on.id);
-            let has_stranded = lane.stranded() > 0;
-            lane.users += usize::from(has_stranded);
-            Ok(has_stranded)
+            Ok(lanes.lane(on.id).stranded() > 0)
         })?;
-        // The stream is in reach now, and may never free anything.
+        // The stream may never free anything.
         if has_stranded {
-            let visit = Visit { streams: self, blocks, device: on.device, id: on.id };
-            books.health.defer(visit.fence_later(on.stream).and(visit.poll()));
-            visit.leave();
+            self.fence_in_reach(blocks, on, |lane| lane.stranded() > 0);
         }
         Ok(())
+    }
+
+    /// Fences the lane of a stream that this call has in hand, if that `is_due`.
+    #[cold]
+    fn fence_in_reach(&self, blocks: &Blocks, on: On<'_>, is_due: impl FnOnce(&Lane) -> bool) {
+        let mut lanes = self.lanes.lock();
+        let Some(lane) = lanes.by_id.get_mut(on.id).filter(|lane| is_due(lane)) else { return };
+        lane.users += 1;
+        drop(lanes);
+        let visit = Visit { streams: self, blocks, device: on.device, id: on.id };
+        blocks.extents.books.health.defer(visit.fence_later(on.stream).and(visit.poll()));
+        visit.leave();
     }
 
     /// Queues a pending block on each stream that uses it, with a fence. It waits while any use is

@@ -37,7 +37,11 @@ impl Streams {
     /// `asking` keeps what nobody else has wanted, since it merges better there.
     pub(super) fn reclaim_finished(&self, blocks: &Blocks, asking: Option<StreamId>) -> Result<()> {
         self.release_ended_graphs(blocks);
-        let now = self.lanes.lock().close_epoch();
+        let mut lanes = self.lanes.lock();
+        Self::unbind_all(&mut lanes, blocks, |_| false);
+        let now = lanes.close_epoch();
+        drop(lanes);
+        self.prompt_racks(blocks);
         self.visit_all(blocks, |visit| {
             let (sealed, stranded_on) = visit.with(|lane| {
                 if Some(visit.id) != asking && lane.oldest().is_some() {
@@ -53,6 +57,7 @@ impl Streams {
     /// Fences every free so far that can be. `None` if there is nothing to wait for.
     pub fn fence_all(&self, blocks: &Blocks) -> Result<Option<Horizon>> {
         let mut lanes = self.lanes.lock();
+        Self::unbind_all(&mut lanes, blocks, |_| true);
         if lanes.by_id.is_empty() && !lanes.graphs.is_any_lingering() {
             return Ok(None);
         }

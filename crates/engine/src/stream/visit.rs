@@ -1,7 +1,8 @@
 //! Records events on one lane, and asks about them. No lock is held across a call to the driver.
 
 use super::Streams;
-use super::lane::{Epoch, Lane, Renewal};
+use super::fences::Loose;
+use super::lane::{Epoch, Lane};
 use crate::block::Blocks;
 use pool_error::Result;
 use pool_provider::{Device, Event, Stream, StreamId};
@@ -28,15 +29,24 @@ impl Visit<'_> {
     #[inline(never)]
     pub fn fence_free(self, stream: Stream, is_from_earlier_call: bool) -> Result<()> {
         let (device, polled) = (self.device, self.poll());
-        let fenced = match is_from_earlier_call {
-            true => self.fence_later(stream),
-            false => self.fence(stream, || device.record(stream).map(Some)),
-        };
         let lasting = device.events.lasts(stream).then_some(stream);
         let tracking = device.events.tracking(stream);
-        self.with(|lane| {
-            (lane.recording, lane.stream, lane.tracking) = (lane.recording - 1, lasting, tracking);
-        });
+        let end_recording = |lane: &mut Lane| {
+            let is_over = !std::mem::take(&mut lane.is_fence_owed);
+            lane.recording -= usize::from(is_over);
+            (lane.stream, lane.tracking) = (lasting, tracking);
+            is_over
+        };
+        let mut fenced = Ok(());
+        loop {
+            fenced = fenced.and(match is_from_earlier_call {
+                true => self.fence_later(stream),
+                false => self.fence(stream, || device.record(stream).map(Some)),
+            });
+            if self.with(end_recording) {
+                break;
+            }
+        }
         let released = self.release_finished(0).map(drop);
         let Self { streams, blocks, .. } = self;
         self.leave();
@@ -48,12 +58,12 @@ impl Visit<'_> {
 
     /// The same in one call to the driver, for frees up to `epoch`.
     #[inline(never)]
-    pub fn renew_fence(self, stream: Stream, old: Renewal, epoch: Epoch) -> Result<()> {
+    pub fn renew_fence(self, stream: Stream, old: Loose, epoch: Epoch) -> Result<()> {
         let is_renewed = self.device.events.record_again(stream, old.event);
         let mut lanes = self.streams.lanes.lock();
         let lane = lanes.lane(self.id);
-        lane.add_fence(old.room, old.event, if is_renewed { epoch } else { old.epoch });
-        if !is_renewed {
+        lane.add_fence(Loose { epoch: if is_renewed { epoch } else { old.epoch }, ..old });
+        if !is_renewed || lane.is_fence_owed {
             drop(lanes);
             return self.fence_free(stream, false);
         }
@@ -76,13 +86,15 @@ impl Visit<'_> {
             let room = self.blocks.extents.books.reserve()?;
             let epoch = self.streams.lanes.lock().close_epoch();
             let Some(event) = record()? else { return Ok(false) };
-            self.with(|lane| lane.add_fence(room, event, epoch));
+            self.with(|lane| lane.add_fence(Loose { room, event, epoch }));
             Ok(true)
         };
         let added = add_fence();
         // The handle may be gone by the time that somebody waits.
-        if !matches!(added, Ok(true)) && self.device.events.is_on_device(stream) {
-            self.with(|lane| lane.is_on_device = true);
+        if !matches!(added, Ok(true)) {
+            let is_on_device = self.device.events.is_on_device(stream);
+            self.with(|lane| lane.is_on_device |= is_on_device);
+            self.streams.prompt_racks(self.blocks);
         }
         added.map(drop)
     }
@@ -94,7 +106,7 @@ impl Visit<'_> {
 
     /// Ends fences, oldest first, for as long as `is_done` says so.
     pub fn end_fences(&self, mut is_done: impl FnMut(Event) -> Result<bool>) -> Result<()> {
-        while let Some((key, event)) = self.with(|lane| lane.ask()) {
+        while let Some((key, event)) = self.with(|lane| lane.fences.ask()) {
             let answer = is_done(event);
             if self.with(|lane| lane.answer(key, matches!(answer, Ok(true)))) {
                 self.device.events.destroy(event);
