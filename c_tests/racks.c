@@ -196,3 +196,65 @@ TEST(kept_blocks_never_make_a_request_within_the_limit_fail) {
   pool = new_pool(NULL, .limit = 9 * MIB);
   on_two_threads(churn_within_share, NULL);
 }
+
+// Leaves a block that the thread has shrunk, and whose room it has kept.
+static void shrink_beside_a_rival(void *out) {
+  run_then_sleep(keep_one, (void *)SIZE);
+  void *block = NULL;
+  for (int i = 0; i < ENOUGH; i++) block = BLOCK(pool_realloc(pool, block, i % 2 ? SIZE : 4 * SIZE));
+  paint(*(void **)out = block, SIZE, 1);
+}
+
+TEST(a_block_that_was_resized_often_is_like_any_other) {
+  FOR_EACH(call, 0, 1, 2, 3) {
+    pool = new_pool(NULL, .limit = 16 * MIB);
+    char *block;
+    shrink_beside_a_rival(&block);
+    if (call == 0) CHECK_NO_BLOCK(pool_realloc(pool, block, 20 * MIB), POOL_ERROR_LIMIT_EXCEEDED);
+    if (call == 1) CHECK_NO_BLOCK(pool_realloc(pool, block + 64, SIZE), POOL_ERROR_INVALID_POINTER);
+    if (call == 2) block = BLOCK(pool_realloc(pool, block, 15 * MIB));
+    if (call == 3) block = BLOCK(pool_realloc(pool, block, 6 * SIZE));
+    CHECK(is_painted(block, SIZE, 1));
+    CHECK_EQ(counters_of(pool).live_bytes, usable_size(pool, block));
+    CHECK_OK(pool_free(pool, block));
+    CHECK_FAILS(pool_free(pool, block), POOL_ERROR_DOUBLE_FREE);
+    CHECK_OK(pool_trim(pool, 0));
+    CHECK_EQ(stats_of(pool).reserved_bytes, 0);
+  }
+}
+
+TEST(blocks_that_are_shrunk_to_stay_do_not_keep_their_room) {
+  pool = new_pool(new_mock(.host = true)->provider);
+  void *block;
+  shrink_beside_a_rival(&block);
+  for (int i = 0; i < 50; i++) BLOCK(pool_realloc(pool, BLOCK(pool_malloc(pool, 4 * MIB)), 40 * KIB));
+  CHECK_LE(counters_of(pool).peak_reserved_bytes, 48 * MIB);
+}
+
+static void *resize_at_random(void *unused) {
+  unsigned seed = gettid();
+  void *blocks[LIVE] = {0};
+  size_t sizes[LIVE] = {0};
+  for (size_t step = 1; step < repeats(20000); step++) {
+    size_t at = rand_r(&seed) % LIVE, size = 1 + rand_r(&seed) % (MIB >> rand_r(&seed) % 6);
+    if (step % 3001 == 0) stats_of(pool);
+    if (step % 50 == 0) CHECK_OK(pool_free(pool, blocks[at]));
+    if (step % 50 == 0) blocks[at] = NULL, sizes[at] = 0;
+    char *block = blocks[at] = BLOCK(pool_realloc(pool, blocks[at], size));
+    for (size_t mark = 0; mark < size; mark += 10000) {
+      if (mark < sizes[at]) CHECK_EQ(block[mark], (char)(1 + at + mark));
+      block[mark] = 1 + at + mark;
+    }
+    CHECK_GE(usable_size(pool, block), sizes[at] = size);
+  }
+  check_apart(pool, (blocks_t){blocks, LIVE});
+  CHECK_OK(pool_free_batch(pool, blocks, LIVE));
+  return unused;
+}
+
+TEST(threads_that_resize_at_random_lose_nothing) {
+  pool = new_pool(NULL);
+  on_two_threads(resize_at_random, NULL);
+  CHECK_EQ(counters_of(pool).live_bytes, 0);
+  CHECK_LE(stats_of(pool).peak_reserved_bytes, 70 * MIB);
+}

@@ -113,6 +113,35 @@ TEST(a_block_whose_event_failed_is_withheld_until_a_later_event) {
   CHECK_EQ(BLOCK(pool_malloc(pool, 2 * MIB)), block);
 }
 
+TEST(a_crowded_streams_failed_event_is_reported_and_made_up_for) {
+  select_kind("mock_streams");
+  FOR_EACH(operation, MOCK_RECORD, MOCK_QUERY) {
+    pool_t *pool = new_pool(kind_provider());
+    mock = kind_device(), stream = new_stream();
+    crowd(pool, stream->handle, MIB);
+    void *block = allocate(pool, MIB);
+    stall(stream);
+    mock_fail(mock, operation, POOL_ERROR_PROVIDER_SPECIFIC, 1);
+    CHECK_FAILS(pool_free_async(pool, block, stream->handle), POOL_ERROR_PROVIDER_SPECIFIC);
+    for (int i = 0; i < 30; i++) CHECK(!overlap(BLOCK(pool_malloc(pool, MIB)), MIB, block, MIB));
+    drain(stream);
+    CHECK_OK(pool_destroy(pool));
+    CHECK_EQ(mock->events, 0);
+  }
+}
+
+TEST(brief_streams_of_a_crowded_pool_leave_no_memory_behind) {
+  select_kind("mock_streams");
+  pool_t *pool = new_pool(kind_provider(), .chunk_size = 4 * MIB);
+  crowd(pool, new_stream()->handle, 4 * MIB);
+  for (int i = 0; i < 20; i++) {
+    stream = new_stream();
+    for (int j = 0; j < 100; j++) CHECK_OK(pool_free_async(pool, allocate(pool, 4 * MIB), stream->handle));
+  }
+  CHECK_LE(counters_of(pool).peak_reserved_bytes, 8 * MIB);
+  CHECK_LE(kind_device()->events, 8);
+}
+
 TEST(a_destroy_that_cannot_wait_says_so) {
   pool_t *pool = new_pool(new_device(0));
   mock_fail(mock, MOCK_RECORD, POOL_ERROR_PROVIDER_SPECIFIC, 1);
@@ -137,7 +166,7 @@ static void start_waiter(void *(*body)(void *)) {
 
 static void wait_during_record(mock_t *unused, mock_operation_t operation) {
   (void)unused;
-  if (operation == MOCK_RECORD) start_waiter(synchronize);
+  if (operation == MOCK_RECORD && !waiter) start_waiter(synchronize);
 }
 
 TEST(a_wait_takes_in_a_free_whose_event_is_being_recorded) {
@@ -147,6 +176,52 @@ TEST(a_wait_takes_in_a_free_whose_event_is_being_recorded) {
   CHECK_OK(pool_free_async(contended, allocate(contended, MIB), stream->handle));
   drain(stream);
   CHECK_EQ(pthread_join(waiter, NULL), 0);
+}
+
+TEST(so_it_does_on_a_crowded_stream) {
+  select_kind("mock_streams");
+  contended = new_pool(kind_provider());
+  mock = kind_device(), stream = new_stream();
+  crowd(contended, stream->handle, MIB);
+  mock->config.before = wait_during_record;
+  stall(stream);
+  CHECK_OK(pool_free_async(contended, allocate(contended, MIB), stream->handle));
+  drain(stream);
+  CHECK_EQ(pthread_join(waiter, NULL), 0);
+  CHECK_EQ(mock->events, 0);
+}
+
+static pool_result_t (*record_in_mock)(void *, void *, void **, pool_native_error_t *);
+static void *kept;
+
+// The event is in the stream by now, so the second free's work comes after it.
+static pool_result_t record_then_free(void *user, void *on, void **event, pool_native_error_t *error) {
+  pool_result_t result = record_in_mock(user, on, event, error);
+  void *block = kept;
+  if (!block) return result;
+  kept = NULL;
+  stall(stream);
+  CHECK_OK(pool_free_async(contended, block, stream->handle));
+  stats_of(contended);
+  return result;
+}
+
+TEST(a_kept_block_that_is_given_up_during_another_free_still_gets_an_event) {
+  select_kind("mock_streams");
+  kind_provider();
+  mock = kind_device(), stream = new_stream();
+  provider_ops_t ops = mock_ops(mock);
+  record_in_mock = ops.record_event, ops.record_event = record_then_free;
+  provider_t *provider;
+  CHECK_OK(provider_create(&ops, mock, &provider));
+  contended = new_pool(provider);
+  void *too_long_to_keep = allocate(contended, 40 * MIB);
+  crowd(contended, stream->handle, MIB);
+  void *block = kept = allocate(contended, MIB);
+  CHECK_OK(pool_free_async(contended, too_long_to_keep, stream->handle));
+  for (int i = 0; i < 90; i++) CHECK(!overlap(BLOCK(pool_malloc(contended, MIB)), MIB, block, MIB));
+  drain(stream);
+  CHECK_OK(pool_synchronize(contended));
 }
 
 TEST(a_wait_is_not_ended_by_its_block_merging_with_a_newer_one) {

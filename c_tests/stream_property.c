@@ -32,6 +32,8 @@ static pool_t *pool;
 static stream_t *streams[STREAMS];
 static atomic_size_t progress;
 static atomic_bool is_over;
+// Marks, trims and changes of stream are rare, so that threads keep blocks to themselves.
+static bool is_calm;
 
 typedef struct {
   claim_t *claim;
@@ -98,17 +100,18 @@ static void *play(void *first_seed) {
   size_t favourite = 0;
   for (size_t step = 0; step < STEPS; step++, progress++) {
     if (rand_r(&seed) % 300 == 0) favourite = rand_r(&seed) % STREAMS;
-    size_t stream = rand_r(&seed) % 8 ? favourite : (size_t)rand_r(&seed) % (STREAMS + 1);
+    bool is_quiet = is_calm && rand_r(&seed) % 16;
+    size_t stream = is_quiet || rand_r(&seed) % 8 ? favourite : (size_t)rand_r(&seed) % (STREAMS + 1);
     slot_t *slot = &slots[rand_r(&seed) % SLOTS];
     unsigned choice = rand_r(&seed) % 100, other = rand_r(&seed) % STREAMS;
     if (choice < 6) {
       uint32_t stalls = __atomic_load_n(&streams[other]->stalls, __ATOMIC_SEQ_CST);
       release_stalls(streams[other], stalls - rand_r(&seed) % 8 % (stalls + 1));
-    } else if (choice == 6 && rand_r(&seed) % 4 == 0) {
+    } else if (choice == 6 && !is_quiet && rand_r(&seed) % 4 == 0) {
       CHECK_OK(pool_trim(pool, 0));
     } else if (!slot->claim) {
       allocate(slot, stream, &seed);
-    } else if (choice < 12) {
+    } else if (choice < 12 && !is_quiet) {
       CHECK_OK(pool_record_stream(pool, slot->claim->start, streams[other]->handle));
       slot->is_marked[other] = true;
     } else {
@@ -166,6 +169,8 @@ static void run(unsigned seed, size_t threads, size_t limit) {
 TEST_ON(STREAM_KINDS, no_block_is_reused_while_work_on_it_is_pending) {
   unsigned seeds = atoi(getenv("POOL_TEST_SEEDS") ?: "4");
   for (unsigned seed = 0; seed < seeds; seed++) run(seed, 1 + seed % 2, seed % 4 < 2 ? 0 : 12 * MIB);
+  is_calm = true;
+  for (unsigned seed = 0; seed < seeds; seed++) run(seed, THREADS, seed % 2 ? 0 : 24 * MIB);
   // A pool that reused nothing would pass all the rest.
   CHECK_GT(model.reused_early, 100);
   CHECK_GT(model.reused_late, 100);

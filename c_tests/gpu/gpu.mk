@@ -30,7 +30,7 @@ SIMULATED_RUNTIME := $(GPU)/simulation/libruntime.so
 PYTHON_LIBRARIES := $(TORCH_LIBRARY) $(BUILD)/lib/libpool_python.so
 # What every driver must pass, and the support that is the same for all.
 GPU_SUITE := $(addprefix c_tests/,conformance.c stream_order.c stream_property.c stream_pipelines.c \
-    stream_weights.c) \
+    stream_racks.c stream_weights.c) \
   $(wildcard c_tests/gpu/*.c) \
   $(addprefix c_tests/support/,harness.c fixtures.c footprint.c heap.c loaders.c mock.c \
     model_files.c pipelines.c process.c queue.c streams.c weights.c)

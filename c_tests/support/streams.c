@@ -55,6 +55,19 @@ void *queue_read(stream_t *stream, const void *block, size_t size) {
   return host;
 }
 
+static void free_on_a_new_stream(void *pool) {
+  stream_t *stream = new_stream();
+  CHECK_OK(pool_free_async(pool, BLOCK(pool_malloc_async(pool, 1, stream->handle)), stream->handle));
+  CHECK_OK(pool_synchronize(pool));
+}
+
+void crowd(pool_t *pool, void *stream, size_t size) {
+  sleeper_t *rival = run_then_sleep(free_on_a_new_stream, pool);
+  for (int i = 0; i < 100; i++)
+    CHECK_OK(pool_free_async(pool, BLOCK(pool_malloc_async(pool, size, stream)), stream));
+  finish(rival);
+}
+
 bool overlap(const void *first, size_t first_size, const void *second, size_t second_size) {
   return (const char *)first < (const char *)second + second_size &&
          (const char *)second < (const char *)first + first_size;

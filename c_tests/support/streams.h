@@ -36,6 +36,9 @@ void queue_fill(stream_t *stream, void *block, size_t size, uint8_t value);
 // Returns host memory that has the bytes once the stream has come this far.
 void *queue_read(stream_t *stream, const void *block, size_t size);
 
+// Has a pool see that threads crowd its streams, and this thread keep `size` bytes for the stream.
+void crowd(pool_t *pool, void *stream, size_t size);
+
 bool overlap(const void *first, size_t first_size, const void *second, size_t second_size);
 
 #endif

@@ -3,8 +3,8 @@ VM_EXAMPLES = $(EXAMPLES) $(DEVICE_EXAMPLES)
 C_TEST_SOURCES := $(sort $(wildcard c_tests/*.c c_tests/support/*.c))
 # These suites ask nothing special of a kernel, and take minutes under emulation.
 HOST_ONLY_SUITES := debug_quarantine model_% %_no_memory panics pipeline_bad_files pipeline_formats \
-  pipeline_layers pipeline_lists racks reentrancy stream_callbacks stream_property trix \
-  weights_budget weights_eviction weights_prefetch weights_threads
+  pipeline_layers pipeline_lists racks reentrancy stream_callbacks stream_property stream_racks \
+  trix weights_budget weights_eviction weights_prefetch weights_threads
 VM_SOURCES := $(filter-out $(HOST_ONLY_SUITES:%=c_tests/%.c),$(C_TEST_SOURCES))
 
 # C_TESTS="numa example." selects the tests and examples whose names contain one of the words.

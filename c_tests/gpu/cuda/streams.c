@@ -47,13 +47,21 @@ TEST(a_busy_stream_seldom_calls_the_driver) {
   check_calls(new_stream()->handle, NEW_EVENTS, 4);
 }
 
+TEST(a_crowded_stream_that_lasts_records_no_events) {
+  need_simulation();
+  start();
+  crowd(pool, CU_STREAM_LEGACY, SIZE);
+  check_calls(CU_STREAM_LEGACY, 0, 0);
+}
+
 TEST(the_last_free_of_a_busy_stream_is_waited_for) {
   start();
-  FOR_EACH(way, 0, 1, 2, 3) {
+  FOR_EACH(way, 0, 1, 2, 3) FOR_EACH(is_crowded, 0, 1) {
     if (way == 3) use_lasting_streams();
     stream_t *stream = way == 0   ? adopt_stream(CU_STREAM_LEGACY)
                        : way == 1 ? adopt_stream(NULL)
                                   : new_stream();
+    if (is_crowded) crowd(pool, stream->handle, SIZE);
     cycle(stream->handle, MANY_FREES);
     uint32_t work = stall(stream);
     cycle(stream->handle, 1);

@@ -5,29 +5,40 @@
 
 use crate::policy::{CROWDED_FREES, CROWDING_PER_SWITCH, DECAY_PERIOD_MS};
 use pool_base::sys::clock;
+use pool_error::thread;
 use pool_provider::StreamId;
 
-/// A thread's slot in the registry, if it has one.
-pub type Caller = Option<usize>;
+/// Tells threads apart, as far as they have a place in the registry.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Caller(u32);
+
+impl Caller {
+    /// With no lock held.
+    pub fn this_thread() -> Self {
+        Self(thread::current().map_or(0, |thread| thread.slot as u32 + 1))
+    }
+}
 
 #[derive(Default)]
 pub struct Crowd {
     /// The thread and the stream of the last free.
-    last: Option<(Caller, StreamId)>,
+    thread: Caller,
+    stream: u64,
     /// Rises when the thread changes, and falls with each free.
     crowding: u32,
     /// How many are bound.
-    pub racks: usize,
+    pub racks: u32,
     sweep_due_ms: u64,
 }
 
 impl Crowd {
     pub fn count_free(&mut self, thread: Caller, id: StreamId) {
-        let gain = match self.last.replace((thread, id)) {
-            Some((other, its_id)) if other != thread && its_id != id => 2 * CROWDED_FREES,
-            Some((other, _)) if other != thread => CROWDING_PER_SWITCH,
-            _ => 0,
+        let gain = match (self.thread, self.stream) {
+            (last, _) if last == thread || last == Caller::default() => 0,
+            (_, stream) if stream == id.0 => CROWDING_PER_SWITCH,
+            _ => 2 * CROWDED_FREES,
         };
+        (self.thread, self.stream) = (thread, id.0);
         self.crowding = (self.crowding.saturating_sub(1) + gain).min(2 * CROWDED_FREES);
     }
 

@@ -22,13 +22,14 @@ pub use progress::Progress;
 
 use crate::block::Blocks;
 use crate::extent::{Found, Request, State};
+use crowd::Caller;
 use lane::{Due, Kind, Lane};
 use lanes::Lanes;
 use pool_base::sync::AtomicBool;
 use pool_base::sync::Ordering::Relaxed;
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::{Address, Range};
-use pool_error::{Result, thread};
+use pool_error::Result;
 use pool_provider::{Capture, Device, Stream, StreamId};
 use visit::Visit;
 
@@ -120,7 +121,7 @@ impl Streams {
         if let Some(freed) = self.free_to_rack(blocks, address, on) {
             return freed;
         }
-        let (books, thread) = (&blocks.extents.books, thread::current().map(|it| it.slot));
+        let (books, thread) = (&blocks.extents.books, Caller::this_thread());
         let (mut lanes, room) = books.retry(|| {
             let mut lanes = self.lanes.lock();
             let room = lanes.reserve(books.heap, on.id)?;

@@ -40,6 +40,11 @@ fn open_for(caches: &Caches, id: StreamId) -> Option<&StreamRack> {
     own(caches).iter().find(|rack| rack.id() == id && rack.door.is_open())
 }
 
+/// Its stream may be gone for good.
+fn is_unused(rack: &StreamRack) -> bool {
+    rack.door.contents().live == 0
+}
+
 /// With no lock held.
 fn make_own(blocks: &Blocks) -> Option<&[StreamRack]> {
     let Blocks { caches, extents } = blocks;
@@ -96,7 +101,10 @@ impl Streams {
         let Blocks { caches, extents } = blocks;
         (!extents.provider.traits.chunk_per_block && open_for(caches, id).is_none())
             .then_some(())?;
-        let rack = make_own(blocks)?.iter().find(|rack| !rack.door.is_open())?;
+        let rack = make_own(blocks)?
+            .iter()
+            .filter(|it| is_unused(it))
+            .min_by_key(|it| it.door.is_open())?;
         let (entries, mut lanes) = (rack.prepare(extents)?, self.lanes.lock());
         rack.unbind(&mut lanes, extents);
         // A shortage closes them under this lock, so it is seen here or comes later.
@@ -135,6 +143,8 @@ impl Streams {
             && request.urgency == Urgency::Low
             && request.len <= *RACKED.end()
             && !own(&blocks.caches).is_empty();
+        let others = own(&blocks.caches).iter().filter(|rack| Some(rack.id()) != asking);
+        others.filter(|it| is_unused(it)).for_each(|rack| rack.door.close(&blocks.extents));
         let mut lanes = self.lanes.lock();
         let closes_all = !is_peer || lanes.crowd.is_sweep_due();
         Self::unbind_all(&mut lanes, blocks, |rack| closes_all || rack.is_slack());
