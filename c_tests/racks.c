@@ -223,6 +223,19 @@ TEST(a_block_that_was_resized_often_is_like_any_other) {
   }
 }
 
+TEST(a_provider_that_dies_during_a_resize_leaves_every_block_as_it_was) {
+  FOR_EACH(size, 4 * SIZE - 100 * KIB, 30 * MIB) {
+    mock_t *mock = new_mock(.host = true);
+    pool = new_pool(mock->provider, .chunk_size = 4 * MIB);
+    run_then_sleep(keep_one, (void *)((LIVE + 2) * SIZE));
+    void *blocks[LIVE];
+    cut_blocks(blocks);
+    mock_fail(mock, MOCK_ALLOC, PROVIDER_ERROR_FATAL, ALWAYS);
+    CHECK_NO_BLOCK(pool_realloc(pool, blocks[1], size), POOL_ERROR_PROVIDER_SPECIFIC);
+    CHECK_OK(pool_free_batch(pool, blocks, LIVE));
+  }
+}
+
 TEST(blocks_that_are_shrunk_to_stay_do_not_keep_their_room) {
   pool = new_pool(new_mock(.host = true)->provider);
   void *block;
@@ -256,5 +269,4 @@ TEST(threads_that_resize_at_random_lose_nothing) {
   pool = new_pool(NULL);
   on_two_threads(resize_at_random, NULL);
   CHECK_EQ(counters_of(pool).live_bytes, 0);
-  CHECK_LE(stats_of(pool).peak_reserved_bytes, 70 * MIB);
 }

@@ -113,12 +113,21 @@ TEST(a_block_whose_event_failed_is_withheld_until_a_later_event) {
   CHECK_EQ(BLOCK(pool_malloc(pool, 2 * MIB)), block);
 }
 
-TEST(a_crowded_streams_failed_event_is_reported_and_made_up_for) {
+static pool_t *new_crowded_pool(size_t size) {
   select_kind("mock_streams");
+  pool_t *pool = new_pool(kind_provider());
+  mock = kind_device(), stream = new_stream();
+  crowd(pool, stream->handle, size);
+  return pool;
+}
+
+static pool_result_t cycle(pool_t *pool, size_t size) {
+  return pool_free_async(pool, allocate(pool, size), stream->handle);
+}
+
+TEST(a_crowded_streams_failed_event_is_reported_and_made_up_for) {
   FOR_EACH(operation, MOCK_RECORD, MOCK_QUERY) {
-    pool_t *pool = new_pool(kind_provider());
-    mock = kind_device(), stream = new_stream();
-    crowd(pool, stream->handle, MIB);
+    pool_t *pool = new_crowded_pool(MIB);
     void *block = allocate(pool, MIB);
     stall(stream);
     mock_fail(mock, operation, POOL_ERROR_PROVIDER_SPECIFIC, 1);
@@ -130,13 +139,49 @@ TEST(a_crowded_streams_failed_event_is_reported_and_made_up_for) {
   }
 }
 
+TEST(so_is_one_that_fails_as_a_stream_becomes_crowded) {
+  for (int failing = 50; failing < 70; failing++) {
+    pool_t *pool = new_crowded_pool(MIB);
+    stream = new_stream();
+    void *small = BLOCK(pool_malloc(pool, 100));
+    for (int i = 0; i < failing; i++) CHECK_OK(cycle(pool, MIB));
+    mock_fail(mock, MOCK_RECORD, POOL_ERROR_PROVIDER_SPECIFIC, 1);
+    CHECK_FAILS(pool_free_async(pool, small, stream->handle), POOL_ERROR_PROVIDER_SPECIFIC);
+    CHECK_OK(cycle(pool, MIB));
+    CHECK_OK(pool_destroy(pool));
+  }
+}
+
+TEST(a_crowded_stream_works_off_its_events_at_two_for_each_free) {
+  pool_t *pool = new_crowded_pool(MIB);
+  stall(stream);
+  for (int i = 0; i < 500; i++) CHECK_OK(cycle(pool, MIB));
+  drain(stream);
+  CHECK_OK(cycle(pool, MIB));
+  // A stream that is not crowded ends them all, so this shows that `crowd` does its job.
+  CHECK_GE(mock->events, 499);
+  for (int i = 0; i < 500; i++) CHECK_OK(cycle(pool, MIB));
+  CHECK_LE(mock->events, 40);
+}
+
+TEST(a_crowded_stream_sheds_the_sizes_that_it_has_outgrown_in_its_frees) {
+  pool_t *pool = new_crowded_pool(4 * KIB);
+  for (size_t size = 4 * KIB; size < 2 * MIB; size += 4 * KIB) {
+    size_t records = mock->calls[MOCK_RECORD];
+    void *block = allocate(pool, size);
+    CHECK_EQ(mock->calls[MOCK_RECORD], records);
+    CHECK_OK(pool_free_async(pool, block, stream->handle));
+  }
+  CHECK_LE(counters_of(pool).peak_reserved_bytes, 32 * MIB);
+}
+
 TEST(brief_streams_of_a_crowded_pool_leave_no_memory_behind) {
   select_kind("mock_streams");
   pool_t *pool = new_pool(kind_provider(), .chunk_size = 4 * MIB);
   crowd(pool, new_stream()->handle, 4 * MIB);
   for (int i = 0; i < 20; i++) {
     stream = new_stream();
-    for (int j = 0; j < 100; j++) CHECK_OK(pool_free_async(pool, allocate(pool, 4 * MIB), stream->handle));
+    for (int j = 0; j < 100; j++) CHECK_OK(cycle(pool, 4 * MIB));
   }
   CHECK_LE(counters_of(pool).peak_reserved_bytes, 8 * MIB);
   CHECK_LE(kind_device()->events, 8);
@@ -179,10 +224,7 @@ TEST(a_wait_takes_in_a_free_whose_event_is_being_recorded) {
 }
 
 TEST(so_it_does_on_a_crowded_stream) {
-  select_kind("mock_streams");
-  contended = new_pool(kind_provider());
-  mock = kind_device(), stream = new_stream();
-  crowd(contended, stream->handle, MIB);
+  contended = new_crowded_pool(MIB);
   mock->config.before = wait_during_record;
   stall(stream);
   CHECK_OK(pool_free_async(contended, allocate(contended, MIB), stream->handle));

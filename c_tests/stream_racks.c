@@ -104,6 +104,17 @@ TEST_ON(STREAM_KINDS, the_same_stream_has_that_at_once_on_any_thread) {
   end();
 }
 
+TEST_ON(STREAM_KINDS, what_a_thread_keeps_merges_with_what_others_free_on_its_stream) {
+  start(2 * MIB);
+  char *other = allocate_on(first, MIB);
+  crowd(pool, first->handle, MIB);
+  stall(first);
+  free_on_first(allocate_on(first, MIB));
+  on_new_thread(free_on_first, other);
+  allocate_on(first, 2 * MIB);
+  end();
+}
+
 TEST_ON(STREAM_KINDS, frees_by_two_threads_on_one_stream_each_wait_for_their_own_work) {
   FOR_EACH(kept_comes_last, 0, 1) {
     start(0);

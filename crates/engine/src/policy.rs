@@ -298,6 +298,8 @@ pub const LATE_GRAPH_END_MS: u64 = 30;
 pub const EAGER_FREES: u32 = 32;
 /// After those, one free in this many has.
 pub const FREES_PER_FENCE: u32 = 256;
+/// A rack with up to this many events ends one for each that it records, and so needs no new record.
+pub const FENCES_KEPT: usize = 32;
 /// Lanes are looked through when they have doubled past this, so that short-lived streams leave nothing.
 pub const FEW_LANES: usize = 16;
 /// Freed blocks that no event covers may come to this much, or this fraction of what the pool holds,

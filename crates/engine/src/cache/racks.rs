@@ -141,7 +141,11 @@ impl Caches {
     /// The same for one that it has claimed there. If not, the block is the arena's by now.
     pub fn free_claimed_to_rack(&self, block: Address, extents: &Extents) -> bool {
         let free = |door: &Door| door.when_settled(|rack| rack.free_claimed(block, extents));
-        self.own_door().and_then(free).is_some()
+        let is_freed = self.own_door().and_then(free).is_some();
+        if !is_freed {
+            self.close_own_rack(extents);
+        }
+        is_freed
     }
 
     /// The live block of this thread's rack that starts at `address`.
@@ -154,8 +158,9 @@ impl Caches {
         self.own_door()?.if_open(|rack| rack.find(block).map(|_| rack.bytes()))
     }
 
+    /// A pool that has halted no longer knows which that is.
     pub fn close_own_rack(&self, extents: &Extents) {
-        self.own_door().inspect(|door| door.close(extents));
+        self.own_door().map_or_else(|| self.close_racks(extents), |door| door.close(extents));
     }
 
     pub fn close_racks(&self, extents: &Extents) {

@@ -6,6 +6,7 @@
 use super::Pool;
 use crate::observe::Watcher;
 use crate::policy::{BLOCKS_PROBED, MOST_PROBES, SLABS_COUNTED_EXACTLY};
+use crate::stream::Streams;
 use pool_error::Result;
 
 #[derive(Clone, Copy, Default)]
@@ -26,7 +27,7 @@ impl Pool {
         self.check_usable()?;
         let extents = &self.blocks.extents;
         let caches = &self.blocks.caches;
-        let doors = || caches.doors().chain(self.streams.doors(caches));
+        let doors = || caches.doors().chain(Streams::doors(caches));
         let racked = || doors().map(|door| door.contents().live).sum::<usize>();
         let (before, mut metered, in_racks) = (racked(), extents.meters(), racked());
         if in_racks != before {

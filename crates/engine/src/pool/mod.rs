@@ -36,6 +36,7 @@ pub use survey::{Content, Piece, Summary, Survey};
 
 use crate::block::Blocks;
 use crate::books::Health;
+use crate::cache::Door;
 use crate::map::chunks::{ChunkMap, Owner};
 use crate::observe::{Profiler, Recorder, Watcher};
 use crate::stream::Streams;
@@ -145,6 +146,7 @@ impl Pool {
             .chain(Streams::raw_locks_of_racks(caches))
             .chain(self.watcher.as_deref().map(Watcher::raw_lock))
             .chain(caches.raw_locks())
+            .chain(Streams::doors(caches).map(Door::raw_lock))
             .chain(lower)
     }
 

@@ -3,9 +3,10 @@
 use super::On;
 use super::lane::Epoch;
 use crate::books::Books;
+use crate::policy;
 use pool_base::records::{Blank, Map, Node};
 use pool_error::Result;
-use pool_provider::{Event, Tracking};
+use pool_provider::{Device, Event, Tracking};
 
 /// An event that was recorded after some frees.
 pub struct Fence {
@@ -18,10 +19,11 @@ pub struct Fence {
 
 /// A fence's place among its stream's.
 pub type FenceKey = u64;
+type FenceRoom = Blank<Node<FenceKey, Fence>>;
 
 /// A fence that is in no queue.
 pub struct Loose {
-    pub room: Blank<Node<FenceKey, Fence>>,
+    pub room: FenceRoom,
     pub event: Event,
     pub epoch: Epoch,
 }
@@ -70,23 +72,26 @@ impl Fences {
     }
 
     /// For a queue that one thread has to itself: puts its newest event after the work that the stream
-    /// has now. It ends one event at most, so a steady state needs no new record.
+    /// has now.
     pub fn advance(&mut self, on: On<'_>, tracking: Tracking, books: &Books) -> Result<()> {
         let On { device, stream, .. } = on;
         let newest = self.all.last().filter(|_| tracking == Tracking::SameEvent);
         if newest.is_some_and(|(_, fence)| device.events.record_again(stream, fence.event)) {
             return Ok(());
         }
-        let is_done = self.all.first().map_or(Ok(false), |(_, it)| device.is_done(it.event))?;
-        let room = match is_done.then(|| self.pop_oldest()).flatten() {
-            Some(Loose { room, event, .. }) => {
-                device.events.destroy(event);
-                room
-            }
-            None => books.reserve()?,
-        };
+        if self.all.len() > policy::FENCES_KEPT {
+            self.end_oldest(device)?;
+        }
+        let room = self.end_oldest(device)?.map_or_else(|| books.reserve(), Ok)?;
         self.push(Loose { room, event: device.record(stream)?, epoch: 0 });
         Ok(())
+    }
+
+    /// If it is done. Returns its room.
+    fn end_oldest(&mut self, device: Device<'_>) -> Result<Option<FenceRoom>> {
+        let is_done = self.all.first().map_or(Ok(false), |(_, it)| device.is_done(it.event))?;
+        let ended = is_done.then(|| self.pop_oldest()).flatten();
+        Ok(ended.inspect(|it| device.events.destroy(it.event)).map(|it| it.room))
     }
 
     fn take(&mut self, key: FenceKey) -> Option<Loose> {

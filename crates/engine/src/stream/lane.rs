@@ -67,6 +67,8 @@ pub struct Lane {
     pub finished: Epoch,
     /// Entries up to this are wanted elsewhere, and must not take a newer one's epoch by merging.
     pub sealed: Epoch,
+    /// That of a rack's fence, which speaks only after the older ones. So none of those is renewed.
+    inherited: Epoch,
     /// Frees since its memory was last wanted elsewhere.
     streak: u32,
     pub tracking: Tracking,
@@ -114,9 +116,10 @@ impl Lane {
         }
         match self.tracking {
             Tracking::Nothing => Due::Nothing,
-            Tracking::SameEvent => {
-                self.fences.pop_newest_after(self.sealed).map_or(Due::Fence, Due::Renewal)
-            }
+            Tracking::SameEvent => self
+                .fences
+                .pop_newest_after(self.sealed.max(self.inherited))
+                .map_or(Due::Fence, Due::Renewal),
             Tracking::NewEvent => Due::Fence,
         }
     }
@@ -212,8 +215,7 @@ impl Lane {
                 continue;
             };
             self.add_fence(Loose { epoch, ..fence });
-            // It speaks only after the older ones, so no renewal may move it or them.
-            self.seal(epoch);
+            self.inherited = epoch;
         }
     }
 

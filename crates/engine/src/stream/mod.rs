@@ -175,25 +175,18 @@ impl Streams {
             blocks.set_state(address, State::Tracked)?;
             self.are_in_use.store(true, Relaxed);
             lanes.add_use(room, address, on);
-            Ok(lanes.lane(on.id).stranded() > 0)
+            let lane = lanes.lane(on.id);
+            let has_stranded = lane.stranded() > 0;
+            lane.users += usize::from(has_stranded);
+            Ok(has_stranded)
         })?;
-        // The stream may never free anything.
+        // The stream is in reach now, and may never free anything.
         if has_stranded {
-            self.fence_in_reach(blocks, on, |lane| lane.stranded() > 0);
+            let visit = Visit { streams: self, blocks, device: on.device, id: on.id };
+            books.health.defer(visit.fence_later(on.stream).and(visit.poll()));
+            visit.leave();
         }
         Ok(())
-    }
-
-    /// Fences the lane of a stream that this call has in hand, if that `is_due`.
-    #[cold]
-    fn fence_in_reach(&self, blocks: &Blocks, on: On<'_>, is_due: impl FnOnce(&Lane) -> bool) {
-        let mut lanes = self.lanes.lock();
-        let Some(lane) = lanes.by_id.get_mut(on.id).filter(|lane| is_due(lane)) else { return };
-        lane.users += 1;
-        drop(lanes);
-        let visit = Visit { streams: self, blocks, device: on.device, id: on.id };
-        blocks.extents.books.health.defer(visit.fence_later(on.stream).and(visit.poll()));
-        visit.leave();
     }
 
     /// Queues a pending block on each stream that uses it, with a fence. It waits while any use is

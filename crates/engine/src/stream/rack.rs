@@ -28,8 +28,8 @@ pub struct StreamRack {
     pub door: Door,
     /// The stream that it was last bound to. Only its thread writes it, under both locks.
     id: AtomicU64,
-    /// Asks its thread to fence the lane's own entries.
-    pub is_fence_wanted: AtomicBool,
+    /// Asks its thread's next free to see to the lane: to shed into it, and to fence it.
+    pub is_lane_due: AtomicBool,
     state: Lock<State>,
 }
 
@@ -49,7 +49,7 @@ impl StreamRack {
         Self {
             door: Door::new(),
             id: AtomicU64::new(0),
-            is_fence_wanted: AtomicBool::new(false),
+            is_lane_due: AtomicBool::new(false),
             state: Lock::new(Rank::StreamRack, State::default()),
         }
     }
@@ -79,6 +79,7 @@ impl StreamRack {
         self.door.open(|| Some(Role::OnStream))?;
         self.id.store(id.0, Relaxed);
         (state.entries, state.tracking) = (Some(entries), lane.tracking);
+        self.is_lane_due.store(lane.has_unfenced(), Relaxed);
         lane.users += 1;
         lanes.crowd.racks += 1;
         Some(())

@@ -67,15 +67,14 @@ impl Streams {
     #[inline(always)]
     pub(super) fn take_racked(&self, blocks: &Blocks, len: usize, on: On<'_>) -> Option<Address> {
         let rack = open_for(&blocks.caches, on.id).filter(|_| len <= *RACKED.end())?;
-        let taken = rack.door.if_open(|it| {
+        rack.door.if_open(|it| {
             let block = it.take(len, 1, &blocks.extents);
-            block.is_none().then(|| it.note_miss(len));
-            Some(block.ok_or_else(|| it.has_surplus()))
-        })?;
-        if taken == Err(true) {
-            self.shed_surplus(blocks, rack, on);
-        }
-        taken.ok()
+            if block.is_none() {
+                it.note_miss(len);
+                rack.is_lane_due.fetch_or(it.has_surplus(), Relaxed);
+            }
+            block
+        })
     }
 
     /// `None` if the block is for the lane.
@@ -88,11 +87,10 @@ impl Streams {
     ) -> Option<Result<()>> {
         let rack = open_for(&blocks.caches, on.id)?;
         let freed = rack.free(self, blocks, address, on)?;
-        if rack.is_fence_wanted.load(Relaxed) {
-            rack.is_fence_wanted.store(false, Relaxed);
-            self.fence_in_reach(blocks, on, |lane| lane.has_unfenced());
-        }
-        Some(freed)
+        Some(match rack.is_lane_due.load(Relaxed) {
+            true => freed.and(self.see_to_lane(blocks, rack, on)),
+            false => freed,
+        })
     }
 
     /// Gives this thread a rack for the stream, if it has one to spare. With no lock held.
@@ -158,19 +156,17 @@ impl Streams {
         let open = all(&blocks.caches).take_while(|_| lanes.crowd.racks > 0);
         for rack in open.filter(|rack| rack.door.is_open()) {
             if lanes.by_id.get(rack.id()).is_some_and(|lane| lane.has_unfenced()) {
-                rack.is_fence_wanted.store(true, Relaxed);
+                rack.is_lane_due.store(true, Relaxed);
             }
         }
     }
 
-    pub fn doors<'a>(&self, caches: &'a Caches) -> impl Iterator<Item = &'a Door> + use<'a> {
-        let is_any = self.are_in_use();
-        all(caches).take_while(move |_| is_any).map(|rack| &rack.door)
+    pub fn doors(caches: &Caches) -> impl Iterator<Item = &Door> {
+        all(caches).map(|rack| &rack.door)
     }
 
-    /// Those of the racks, in the order of their ranks.
     pub fn raw_locks_of_racks(caches: &Caches) -> impl Iterator<Item = &RawLock> {
-        all(caches).flat_map(|rack| [rack.raw_lock(), rack.door.raw_lock()])
+        all(caches).map(StreamRack::raw_lock)
     }
 
     /// Those that are closed, and the open ones that `should` says to.
@@ -183,27 +179,23 @@ impl Streams {
         }
     }
 
-    /// The lane gets the extents as if they had just been freed.
+    /// Gives the lane the rack's surplus, as if that had just been freed, and fences what it has.
     #[cold]
-    fn shed_surplus(&self, blocks: &Blocks, rack: &StreamRack, on: On<'_>) {
+    fn see_to_lane(&self, blocks: &Blocks, rack: &StreamRack, on: On<'_>) -> Result<()> {
         let (extents, mut lanes) = (&blocks.extents, self.lanes.lock());
-        let mut has_shed = false;
+        rack.is_lane_due.store(false, Relaxed);
         while let Ok(room) = lanes.reserve(extents.books.heap, on.id)
             && let Some(block) = rack.door.if_open(|it| it.shed(extents))
         {
             lanes.push(room, on.id, Kind::Extent, block);
-            has_shed = true;
-        }
-        if has_shed {
-            lanes.lane(on.id).begin_recording();
         }
         if rack.door.if_open(|it| Some(it.is_bloated())) == Some(true) {
             rack.unbind(&mut lanes, extents);
         }
+        let unfenced = lanes.by_id.get_mut(on.id).filter(|lane| lane.has_unfenced());
+        let Some(lane) = unfenced else { return Ok(()) };
+        lane.begin_recording();
         drop(lanes);
-        if has_shed {
-            let visit = Visit { streams: self, blocks, device: on.device, id: on.id };
-            extents.books.health.defer(visit.fence_free(on.stream, false));
-        }
+        Visit { streams: self, blocks, device: on.device, id: on.id }.fence_free(on.stream, false)
     }
 }
