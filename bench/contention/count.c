@@ -1,13 +1,9 @@
 /* Prints each workload's counts at 2 and at 64 threads, and fails if any is not as allowed. */
-#include <pthread.h>
-
 #include "contention/counters.h"
 #include "contention/workloads.h"
 #include "support/require.h"
 
 enum { WARMING_CALLS = 24000, COUNTED_CALLS = 4000, CALLS_PER_TURN = 250, ROUNDS = 4 };
-
-static pthread_barrier_t barrier;
 
 /* In rounds, so that no thread is done before another has begun. */
 static void make_calls(worker_t *worker, uint64_t calls, bool are_counted) {
@@ -17,7 +13,7 @@ static void make_calls(worker_t *worker, uint64_t calls, bool are_counted) {
       if (are_counted) set_turn(worker->number, 1 + worker->calls / CALLS_PER_TURN);
       worker->workload->step(worker);
     }
-    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(worker->barrier);
   }
   set_turn(worker->number, NOT_COUNTED);
 }
@@ -31,16 +27,8 @@ static void *work(void *worker) {
 static bool measure(const workload_t *workload, unsigned count) {
   pool_t *pool = new_pool_for(workload);
   worker_t *workers = new_workers(workload, pool, count);
-  REQUIRE(pthread_barrier_init(&barrier, NULL, count) == 0);
-  pthread_t threads[count];
-  for (unsigned i = 0; i < count; i++)
-    REQUIRE(pthread_create(&threads[i], NULL, work, &workers[i]) == 0);
-  double thousands = 0;
-  for (unsigned i = 0; i < count; i++) {
-    REQUIRE(pthread_join(threads[i], NULL) == 0);
-    thousands += (double)workers[i].calls / 1000;
-  }
-  REQUIRE(pthread_barrier_destroy(&barrier) == 0 && pool_destroy(pool) == POOL_SUCCESS);
+  double thousands = (double)run_team(workers, count, work) / 1000;
+  REQUIRE(pool_destroy(pool) == POOL_SUCCESS);
   free(workers);
 
   counts_t counts = take_counts(getenv("CONTENTION_SITES"));

@@ -1,7 +1,5 @@
 /* Prints each thread's speed beside a second thread, over its speed alone. With a pool each, the
    threads share only the machine, which shows what that costs. */
-#include <pthread.h>
-
 #include "contention/workloads.h"
 #include "support/require.h"
 #include "support/system.h"
@@ -9,10 +7,8 @@
 enum { ROUNDS = 15, STEPS_PER_LOOK = 64 };
 static const double WARMING_SECONDS = 0.02, TIMED_SECONDS = 0.04;
 
-static pthread_barrier_t barrier;
-
 static void run_for(worker_t *worker, double seconds) {
-  pthread_barrier_wait(&barrier);
+  pthread_barrier_wait(worker->barrier);
   worker->calls = 0;
   for (double end = seconds_now() + seconds; seconds_now() < end;)
     for (int step = 0; step < STEPS_PER_LOOK; step++) worker->workload->step(worker);
@@ -29,16 +25,8 @@ static double measure(const workload_t *workload, unsigned count, bool are_apart
   pool_t *pool = new_pool_for(workload);
   worker_t *workers = new_workers(workload, pool, count);
   if (are_apart) workers[1].pool = new_pool_for(workload);
-  REQUIRE(pthread_barrier_init(&barrier, NULL, count) == 0);
-  pthread_t threads[count];
-  for (unsigned i = 0; i < count; i++)
-    REQUIRE(pthread_create(&threads[i], NULL, work, &workers[i]) == 0);
-  double calls = 0;
-  for (unsigned i = 0; i < count; i++) {
-    REQUIRE(pthread_join(threads[i], NULL) == 0);
-    calls += (double)workers[i].calls;
-  }
-  REQUIRE(pthread_barrier_destroy(&barrier) == 0 && pool_destroy(pool) == POOL_SUCCESS);
+  double calls = (double)run_team(workers, count, work);
+  REQUIRE(pool_destroy(pool) == POOL_SUCCESS);
   if (are_apart) REQUIRE(pool_destroy(workers[1].pool) == POOL_SUCCESS);
   free(workers);
   return TIMED_SECONDS * 1e9 * count / calls;

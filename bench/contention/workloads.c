@@ -163,6 +163,23 @@ worker_t *new_workers(const workload_t *workload, pool_t *pool, unsigned count) 
   return workers;
 }
 
+uint64_t run_team(worker_t *workers, unsigned count, void *(*work)(void *worker)) {
+  pthread_barrier_t barrier;
+  REQUIRE(pthread_barrier_init(&barrier, NULL, count) == 0);
+  pthread_t threads[count];
+  for (unsigned i = 0; i < count; i++) {
+    workers[i].barrier = &barrier;
+    REQUIRE(pthread_create(&threads[i], NULL, work, &workers[i]) == 0);
+  }
+  uint64_t calls = 0;
+  for (unsigned i = 0; i < count; i++) {
+    REQUIRE(pthread_join(threads[i], NULL) == 0);
+    calls += workers[i].calls;
+  }
+  REQUIRE(pthread_barrier_destroy(&barrier) == 0);
+  return calls;
+}
+
 bool is_chosen(const workload_t *workload, char **names) {
   bool chosen = !*names;
   for (; *names; names++) chosen |= strcmp(*names, workload->name) == 0;

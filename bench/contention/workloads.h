@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pool.h>
+#include <pthread.h>
 
 #include "support/random.h"
 
@@ -13,6 +14,8 @@ typedef struct worker_t {
   _Alignas(128) pool_t *pool;
   const struct workload_t *workload;
   unsigned number;
+  /* For the whole team. */
+  pthread_barrier_t *barrier;
   random_t random;
   /* The thread's own, or for a handoff the whole team's. */
   void **blocks;
@@ -42,3 +45,5 @@ bool is_chosen(const workload_t *workload, char **names);
 pool_t *new_pool_for(const workload_t *workload);
 /* To be freed. Sizes are log-uniform. */
 worker_t *new_workers(const workload_t *workload, pool_t *pool, unsigned count);
+/* Runs `work` on a thread for each worker. Returns the sum of their `calls`. */
+uint64_t run_team(worker_t *workers, unsigned count, void *(*work)(void *worker));

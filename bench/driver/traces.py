@@ -32,7 +32,7 @@ class Traces:
 
     def replay(self, job: str, library: Path | None) -> Timing:
         """With no library, it is on no allocator at all."""
-        options = ["--json", "--parallel", "--on", "malloc" if library else "nothing"]
+        options = ["--json", "--parallel", "--warm", "--on", "malloc" if library else "nothing"]
         output = subprocess.check_output(
             [self.command, *options, self.path_of(job)],
             env=preloading(library) if library else None,

@@ -142,6 +142,7 @@ TEST(a_trace_of_os_memory_runs_with_other_options) {
   allocate_many(pool, 10, 3 * MIB);
   CHECK_OK(pool_destroy(pool));
   CHECK_GE(replayed(replay(REPLAYED, "trace"), "peak_resident_bytes"), 29 * MIB);
+  CHECK_LE(replayed(replay(REPLAYED, "trace --warm"), "peak_resident_bytes"), 60 * MIB);
   CHECK_EQ(replayed(replay(REPLAYED, "trace --chunk-size 100M"), "peak_reserved_bytes"), 100 * MIB);
   CHECK_EQ(replayed(replay(RAN_SHORT, "trace --limit 16M"), "failures"), 5);
   CHECK_EQ(replayed(replay(RAN_SHORT, "trace --device 16M"), "failures"), 5);

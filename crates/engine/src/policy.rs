@@ -67,11 +67,14 @@ pub const LONGEST_HOT_RING: usize = 4;
 pub const LARGEST_HOT_CLASS: usize = KIB;
 pub const HOT_PRICE: usize = 44;
 pub const HOT_TINY_CLASS_PRICE: usize = 56;
+/// Any other ring's next blocks are far from the CPU. So it prefetches them, and stays on its last 64
+/// for as few as this. Together that is worth 8% on the traces of Python, gcc and node.
+pub const ENOUGH_TO_STAY: u8 = 12;
 /// Credit and debt are capped at the price of this many sweeps. More would ride out longer runs of
 /// bad luck, and answer a real change later.
-pub const SWEEPS_OF_CREDIT: i32 = 32;
+pub const SWEEPS_OF_CREDIT: i16 = 32;
 /// What a fresh block pays off: it is found once now, and again after it is freed.
-pub const FRESH_BLOCK_CREDIT: i32 = 2;
+pub const FRESH_BLOCK_CREDIT: i16 = 2;
 /// Fresh blocks come into use this much at a time. With 8 KiB, `lifecycle` takes the cache's lock
 /// more often and a sixth longer. With more, a hot loop outgrows the L1 cache.
 pub const FRESH_BYTES: usize = 16 * KIB;

@@ -11,7 +11,7 @@ use pool_replay::heap::{Malloc, Nothing};
 use pool_replay::on_pool::{OnPool, Settings};
 use pool_replay::run::{Outcome, run};
 use pool_replay::script::Script;
-use pool_replay::{device, sample};
+use pool_replay::{device, meter, sample};
 use report::Report;
 use std::error::Error;
 use std::ffi::CString;
@@ -70,6 +70,9 @@ struct Options {
     /// do not write to the blocks
     #[argh(switch)]
     untouched: bool,
+    /// first use and free some memory, so that a virtual machine's host has it ready
+    #[argh(switch)]
+    warm: bool,
     /// stop after this many calls
     #[argh(option, arg_name = "count", default = "u64::MAX")]
     calls: u64,
@@ -123,6 +126,9 @@ fn replay(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
     let how = compile::Options { order, is_paced: options.paced, most_calls: options.calls };
     let script = compile(input, how).map_err(|error| about_trace(&error))?;
     let pool = (options.on == On::Pool).then(|| OnPool::new(&script, settings)).transpose()?;
+    if options.warm {
+        meter::warm_memory(script.facts.peak_live_bytes as usize);
+    }
     let (on, outcome) = perform(&script, pool.as_ref(), options)?;
     let report = Report::new(&script, on, &outcome, pool.as_ref());
     match options.json {

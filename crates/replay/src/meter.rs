@@ -1,6 +1,8 @@
-//! The process's CPU time and resident memory.
+//! The process's CPU time and resident memory, and what keeps the machine's state out of them.
 
 use nix::time::ClockId;
+use pool_base::MIB;
+use pool_base::sys::memory;
 use std::fs;
 use std::time::Duration;
 
@@ -27,6 +29,17 @@ impl Rise {
     pub fn peak(&self) -> Option<usize> {
         Some(status_bytes("VmHWM:")?.saturating_sub(self.from))
     }
+}
+
+/// Uses and frees enough memory for a heap with `live` bytes. A virtual machine may give free huge
+/// pages back to its host, and their next use then takes tens of times as long.
+pub fn warm_memory(live: usize) {
+    let len = live.saturating_mul(2).saturating_add(64 * MIB).min(memory::total() / 4);
+    let Ok(start) = memory::map(len) else { return };
+    let _ = memory::set_huge_pages(start, len, true);
+    let _ = memory::populate(start, len);
+    // SAFETY: it was mapped above, and nobody has seen it.
+    let _ = unsafe { memory::unmap(start, len) };
 }
 
 fn status_bytes(label: &str) -> Option<usize> {

@@ -68,6 +68,20 @@ pub fn lowest_bit(word: u64) -> Option<(usize, u64)> {
     Some((index, less_one))
 }
 
+/// Starts to fetch a cache line that is about to be written. Any address is harmless.
+#[inline(always)]
+pub fn prefetch_for_writing(address: usize) {
+    if !cfg!(miri) {
+        // SAFETY: a hint, which neither faults nor changes memory.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
+
 /// The same word, but the compiler keeps no register to remember what was worked out from it.
 #[inline(always)]
 pub fn forget_origin(mut word: u64) -> u64 {

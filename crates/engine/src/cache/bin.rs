@@ -24,15 +24,17 @@ pub struct Bin {
     slab_base: Cell<Address>,
     slab_states: Cell<States>,
     /// Blocks found beyond what sweeping cost. In debt, the ring grows rather than sweeps on.
-    credit: Cell<i32>,
+    credit: Cell<i16>,
     next_group: Cell<u8>,
     groups: Cell<u8>,
     /// What sweeping a group must find to break even.
     price: Cell<u8>,
     /// How much of the group at `base` must be free again for the sweep not to move on.
     enough_to_stay: Cell<u8>,
-    /// A slab of less than a group is worth staying in for one block: a change of slab costs more.
-    has_few_blocks: Cell<bool>,
+    /// The most that that may be.
+    always_enough: Cell<u8>,
+    /// Whether the blocks that a sweep finds are likely to have left the CPU's cache.
+    prefetches: Cell<bool>,
     found_any: Cell<bool>,
     /// Requests to serve as extents before the ring may have another slab.
     pub(super) bypasses: Cell<u8>,
@@ -211,16 +213,19 @@ impl Bin {
             let mask = unsafe { self.slab_states.get().skip_groups(group).free_mask() };
             let found = cpu::count_ones(mask);
             self.next_group.set(group as u8 + 1);
-            self.earn(found as i32 - i32::from(self.price.get()));
+            self.earn(found as i16 - i16::from(self.price.get()));
             if mask != 0 {
                 self.load(group, mask, found);
+                if self.prefetches.get() {
+                    self.prefetch(mask);
+                }
                 return self.may_keep_mask();
             }
         }
         false
     }
 
-    /// Takes the last group's blocks again if most are back already, and so in the CPU's cache.
+    /// Takes the last group's blocks again if enough are back already, and so in the CPU's cache.
     /// Without this, `lifo` takes 37% longer.
     #[inline(always)]
     fn stay(&self) -> bool {
@@ -234,16 +239,31 @@ impl Bin {
         stays
     }
 
+    #[inline(always)]
+    fn prefetch(&self, mut blocks: u64) {
+        let (base, size) = (self.base.load(Relaxed), self.size.get());
+        while let Some((index, less_one)) = cpu::lowest_bit(blocks) {
+            cpu::prefetch_for_writing(base.wrapping_add(index * size));
+            blocks &= less_one;
+        }
+    }
+
     /// Starts a sweep of `slab`, which should find `rate` blocks in 64. The bin must leave the slab
     /// before the slab is dropped.
-    pub(super) fn aim(&self, slab: &Slab, rate: usize) {
+    pub(super) fn aim(&self, slab: &Slab, rate: usize, is_hot: bool) {
         self.size.set(slab.class().size());
         self.slab_base.set(slab.start());
         self.slab_states.set(slab.states());
         self.next_group.set(0);
         self.groups.set(slab.groups() as u8);
         self.price.set((rate * slab.count().min(GROUP) / GROUP).max(1) as u8);
-        self.has_few_blocks.set(slab.count() < GROUP);
+        self.always_enough.set(match slab.count() {
+            // A change of slab costs more than a sweep for one block.
+            ..GROUP => 1,
+            _ if is_hot => u8::MAX,
+            _ => policy::ENOUGH_TO_STAY,
+        });
+        self.prefetches.set(slab.is_on_host && !is_hot);
         self.found_any.set(false);
     }
 
@@ -257,7 +277,7 @@ impl Bin {
     pub(super) fn receive(&self, group: usize, mask: u64) {
         self.next_group.set(self.groups.get());
         let fresh = cpu::count_ones(mask);
-        self.earn(FRESH_BLOCK_CREDIT * fresh as i32);
+        self.earn(FRESH_BLOCK_CREDIT * fresh as i16);
         self.load(group, mask, fresh);
     }
 
@@ -273,12 +293,12 @@ impl Bin {
         self.credit.set(self.credit_cap());
     }
 
-    fn credit_cap(&self) -> i32 {
-        policy::SWEEPS_OF_CREDIT * i32::from(self.price.get())
+    fn credit_cap(&self) -> i16 {
+        policy::SWEEPS_OF_CREDIT * i16::from(self.price.get())
     }
 
     #[inline(always)]
-    fn earn(&self, amount: i32) {
+    fn earn(&self, amount: i16) {
         let cap = self.credit_cap();
         self.credit.set((self.credit.get() + amount).min(cap).max(-cap));
     }
@@ -287,8 +307,7 @@ impl Bin {
     fn load(&self, group: usize, mask: u64, blocks: u32) {
         self.base.store((self.slab_base.get() + group * GROUP * self.size.get()).0, Relaxed);
         self.states.store(self.slab_states.get().skip_groups(group).0.0 as u64, Relaxed);
-        let most = (blocks - blocks / 4) as u8;
-        self.enough_to_stay.set(if self.has_few_blocks.get() { 1 } else { most });
+        self.enough_to_stay.set(self.always_enough.get().min((blocks - blocks / 4) as u8));
         self.found_any.set(true);
         self.offer(mask, blocks);
     }

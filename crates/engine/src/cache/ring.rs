@@ -210,7 +210,7 @@ impl Ring {
             ..=policy::LARGEST_HOT_CLASS if is_hot => policy::HOT_PRICE,
             _ => policy::SHORT_RING_PRICE,
         };
-        bin.aim(self.slab(at), rate);
+        bin.aim(self.slab(at), rate, is_hot);
     }
 
     fn feed_fresh(&mut self, youngest: At, bin: &Bin) {

@@ -98,11 +98,13 @@ impl Pool {
             || Ok::<_, Setback>((shortfall.reserve(books)?, books.heap.state_lines(plan.states)?));
         let (room, lines) = reserve().ok().or_else(|| books.retry(reserve).ok())?;
         let place = self.place(&plan.request, None).ok()?.range;
-        let Some(slab) = Slab::new(self.blocks.caches.name(), place, class, lines, plan.is_watched)
+        let Some(mut slab) =
+            Slab::new(self.blocks.caches.name(), place, class, lines, plan.is_watched)
         else {
             extents.release(place.start);
             return None;
         };
+        slab.is_on_host = self.provider().traits.host_accessible;
         Some((room, slab.with_frees_locked(self.health().is_recorded)))
     }
 }

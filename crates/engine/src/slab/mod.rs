@@ -39,6 +39,8 @@ pub struct Slab {
     class: Class,
     shelf: Shelf,
     sentinel: Sentinel,
+    /// Whether the CPU can touch its blocks.
+    pub is_on_host: bool,
 }
 
 impl Slab {
@@ -72,6 +74,7 @@ impl Slab {
             class,
             shelf,
             sentinel,
+            is_on_host: false,
         })
     }
 
