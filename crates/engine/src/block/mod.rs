@@ -98,6 +98,7 @@ impl Blocks {
     }
 
     /// Frees the live block that starts at `address`.
+    #[inline(always)]
     pub fn free(&self, route: Route, address: Address) -> Result<Freed> {
         let next = |state| if state == State::Tracked { State::Pending } else { State::Free };
         Ok(match self.change_in_slab(route, address, next).transpose()? {

@@ -81,6 +81,7 @@ impl Pieces {
     }
 
     /// Makes a piece idle, and merges it with its neighbours.
+    #[inline(always)]
     pub fn free(&mut self, at: usize) {
         self[at].state = State::Free;
         if self.idle_bytes_after(at) > 0 {
@@ -96,6 +97,7 @@ impl Pieces {
     }
 
     /// Makes a piece live and `len` bytes long, out of itself and the idle bytes after it.
+    #[inline(always)]
     pub fn set_live(&mut self, at: usize, len: usize) {
         let (piece, after) = (self[at], self.idle_bytes_after(at));
         let rest = Piece {

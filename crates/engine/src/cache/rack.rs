@@ -105,6 +105,7 @@ impl Rack {
     }
 
     /// A block from the shortest idle piece that holds `len` bytes.
+    #[inline(always)]
     pub fn take(&mut self, len: usize, alignment: usize, extents: &Extents) -> Option<Address> {
         self.cut(self.pieces.best_fit(len, alignment)?, len, extents)
     }
@@ -142,6 +143,7 @@ impl Rack {
     }
 
     /// Frees a block of the rack's, or one that it can take in.
+    #[inline(always)]
     pub fn free(&mut self, address: Address, extents: &Extents) -> Option<()> {
         let least = if self.role == Role::OnStream { 0 } else { *RACKED.start() };
         let own = self.pieces.find(address, State::Live);
@@ -209,6 +211,7 @@ impl Rack {
     }
 
     /// Makes the start of an idle piece a block.
+    #[inline(always)]
     fn cut(&mut self, at: usize, len: usize, extents: &Extents) -> Option<Address> {
         let idle = self.pieces[at].range();
         if idle.len > len {
@@ -219,6 +222,7 @@ impl Rack {
         Some(idle.start)
     }
 
+    #[inline(always)]
     fn free_at(&mut self, at: usize, extents: &Extents) {
         let block = self.pieces[at].range();
         self.pieces.free(at);
@@ -229,6 +233,7 @@ impl Rack {
     }
 
     /// Makes a live block of the arena's, of at least `least` bytes, a piece.
+    #[inline(never)]
     fn take_in(&mut self, block: Address, least: usize, extents: &Extents) -> Option<usize> {
         let lengths = least.max(1)..=self.tally.wanted.min(*RACKED.end());
         (!lengths.is_empty()).then(|| self.make_room(extents))??;

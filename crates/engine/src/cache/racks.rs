@@ -10,7 +10,7 @@ use crate::policy::{RACKED, REPLACEMENTS_PER_RACK};
 use pool_base::Address;
 use pool_base::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use pool_base::sync::{AtomicPtr, AtomicU32};
-use pool_base::sys::tls;
+use pool_base::sys::{process, tls};
 
 /// What a pool's racks have in common.
 #[derive(Default)]
@@ -116,7 +116,7 @@ impl Caches {
         len: usize,
         extents: &Extents,
     ) -> Option<Fit> {
-        (len <= *RACKED.end()).then_some(())?;
+        (!process::has_one_thread() && len <= *RACKED.end()).then_some(())?;
         if !self.own_door().is_some_and(Door::is_open) {
             count_free_of_extent();
             count_request().then(|| self.open_rack(false, extents))??;

@@ -77,6 +77,7 @@ impl Streams {
         Ok(in_lane.or_else(|| self.grow_into_hole(blocks, request, on)))
     }
 
+    #[inline(always)]
     fn reuse_from_lane(
         &self,
         blocks: &Blocks,
