@@ -4,12 +4,13 @@
 #include "support/require.h"
 
 enum { WARMING_CALLS = 24000, COUNTED_CALLS = 4000, CALLS_PER_TURN = 250, ROUNDS = 4 };
+enum { INTERLEAVED_CALLS = 2000 };
 
 /* In rounds, so that no thread is done before another has begun. */
-static void make_calls(worker_t *worker, uint64_t calls, bool are_counted) {
+static void make_calls(worker_t *worker, uint64_t calls, uint64_t rounds, bool are_counted) {
   worker->calls = 0;
-  for (uint64_t round = 1; round <= ROUNDS; round++) {
-    while (worker->calls < calls * round / ROUNDS) {
+  for (uint64_t round = 1; round <= rounds; round++) {
+    while (worker->calls < calls * round / rounds) {
       if (are_counted) set_turn(worker->number, 1 + worker->calls / CALLS_PER_TURN);
       worker->workload->step(worker);
     }
@@ -19,8 +20,10 @@ static void make_calls(worker_t *worker, uint64_t calls, bool are_counted) {
 }
 
 static void *work(void *worker) {
-  make_calls(worker, WARMING_CALLS, false);
-  make_calls(worker, COUNTED_CALLS, true);
+  /* Threads on one stream get caches only if their calls interleave, as they do on many cores. */
+  make_calls(worker, INTERLEAVED_CALLS, INTERLEAVED_CALLS / 8, false);
+  make_calls(worker, WARMING_CALLS - INTERLEAVED_CALLS, ROUNDS, false);
+  make_calls(worker, COUNTED_CALLS, ROUNDS, true);
   return NULL;
 }
 

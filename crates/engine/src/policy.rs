@@ -130,18 +130,19 @@ pub const REPLACEMENTS_PER_RACK: usize = if cfg!(loom) { 1 } else { 64 };
 /// less, threads that free all their blocks at once take memory from each other all the time.
 pub const SLACK_RACK: usize = 32 * MIB;
 pub const IDLE_PER_LIVE_IN_RACK: usize = 8;
-/// A rack gives back unused extents while it has over this many times its peak of live bytes. With
-/// less, it never settles on extents that suit its sizes. Past the most, it closes.
-pub const RACKED_PER_PEAK: usize = 2;
-pub const MOST_RACKED_PER_PEAK: usize = 3;
-/// A thread has racks for this many streams. Each costs 12 KiB of bookkeeping while it is open.
+/// Beyond its peak of live bytes a rack may have as much again, up to this. Past that it gives back
+/// unused extents, and past twice that it closes. With less, it never settles on extents that suit it.
+pub const MOST_RACK_ALLOWANCE: usize = 256 * MIB;
+/// A block that moves to grow gets the longest of this many unused extents, the last to be freed.
+pub const EXTENTS_TRIED_FOR_ROOM: usize = 16;
+/// A thread has racks for this many streams. Each call looks through them.
 pub const STREAM_RACKS: usize = 4;
 /// Streams get racks for this many frees after two threads have used different ones. On one stream,
 /// it takes a change of thread about this often.
 pub const CROWDED_FREES: u32 = 512;
 pub const CROWDING_PER_SWITCH: u32 = 16;
-/// Live and idle. As many as fit in one record.
-pub const RACK_PIECES: usize = 112;
+/// Live and idle. A close holds the arena's lock for a time in proportion.
+pub const RACK_PIECES: usize = 4096;
 
 // Huge pages.
 

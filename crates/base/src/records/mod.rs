@@ -14,6 +14,7 @@ mod map;
 mod owned;
 mod pages;
 mod ranges;
+mod stock;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -22,7 +23,8 @@ mod tree;
 pub use heap::{Heap, HeapFull, StateLines};
 pub use list::{Item, List, Position};
 pub use map::{Map, Node};
-pub use owned::{Blank, Owned, Stock};
+pub use owned::{Blank, Owned};
 pub use pages::LINE;
 pub use ranges::{Cursor, Ranges, Region, Search, Side, Span, Spares};
+pub use stock::Stock;
 pub use table::{Row, Table};

@@ -1,7 +1,7 @@
 //! Room in a heap, before and after a record is written to it. Dropping either gives the room back.
 
+use super::Heap;
 use super::pages::Kind;
-use super::{Heap, HeapFull};
 use crate::Address;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -36,6 +36,11 @@ impl<T> Blank<T> {
     pub unsafe fn write_with(self, write: impl FnOnce(*mut T)) -> Owned<T> {
         write(self.0.as_ptr());
         Owned(ManuallyDrop::new(self).0, PhantomData)
+    }
+
+    #[inline(always)]
+    pub(super) fn as_non_null(&self) -> NonNull<T> {
+        self.0
     }
 
     /// Where the record will be.
@@ -110,47 +115,5 @@ impl<T: ?Sized> Drop for Owned<T> {
             self.0.drop_in_place();
             Heap::free(Kind::Record, Address::of(self.0.as_ptr().cast::<u8>()), bytes);
         }
-    }
-}
-
-/// A few blanks that a container keeps at hand, so that a steady state never visits the heap.
-pub struct Stock<T, const MOST: usize = 6> {
-    blanks: [Option<Blank<T>>; MOST],
-    len: usize,
-}
-
-impl<T, const MOST: usize> Stock<T, MOST> {
-    pub const fn new() -> Self {
-        Self { blanks: [const { None }; _], len: 0 }
-    }
-
-    #[inline(always)]
-    pub fn take(&mut self, heap: &Heap) -> Result<Blank<T>, HeapFull> {
-        self.pop().map_or_else(|| heap.reserve(), Ok)
-    }
-
-    pub fn fill(&mut self, heap: &Heap) -> Result<(), HeapFull> {
-        (self.len..MOST).try_for_each(|_| heap.reserve().map(|blank| self.put(blank)))
-    }
-
-    #[inline(always)]
-    pub fn pop(&mut self) -> Option<Blank<T>> {
-        let blank = self.blanks.get_mut(self.len.wrapping_sub(1))?.take();
-        self.len -= 1;
-        blank
-    }
-
-    #[inline(always)]
-    pub fn put(&mut self, blank: Blank<T>) {
-        if let Some(empty) = self.blanks.get_mut(self.len) {
-            std::mem::forget(empty.replace(blank));
-            self.len += 1;
-        }
-    }
-}
-
-impl<T> Default for Stock<T> {
-    fn default() -> Self {
-        Self::new()
     }
 }

@@ -57,7 +57,7 @@ impl Door {
         if !self.has_rack() {
             let room = books.reserve().ok()?;
             // A callback may have made one meanwhile.
-            self.rack.lock().get_or_insert_with(|| Rack::new(room, Address::of(self)));
+            self.rack.lock().get_or_insert_with(|| room.write(Rack::new(Address::of(self))));
         }
         Some(())
     }
@@ -82,9 +82,12 @@ impl Door {
         }
     }
 
-    /// A block that a stream's rack had idle when it was closed.
-    pub fn pop_pending(&self) -> Option<Range> {
-        self.rack.lock().as_mut().filter(|_| !self.is_open())?.pop_pending()
+    /// Closes a stream's rack, and visits the pieces that were idle at its close.
+    pub fn drain(&self, extents: &Extents, visit: impl FnMut(Range)) {
+        self.close(extents);
+        if let Some(rack) = self.rack.lock().as_mut() {
+            rack.drain_pending(visit);
+        }
     }
 
     pub fn contents(&self) -> Contents {

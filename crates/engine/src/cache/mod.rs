@@ -8,7 +8,6 @@ mod collect;
 mod countdown;
 mod door;
 mod local;
-mod pieces;
 mod rack;
 mod racks;
 mod recall;

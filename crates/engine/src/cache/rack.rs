@@ -3,11 +3,13 @@
 //! An extent comes when the thread frees or shrinks it, and only in return for a request that the rack
 //! could not serve. Whoever else needs one of its blocks, or its memory, has it all given back.
 
-use super::pieces::{Piece, Pieces};
-use crate::extent::{Extents, Fit, Found, Home, Spares, State, Unracking};
+use crate::extent::{Extents, Fit, Found, Home, Reserve, State};
 use crate::policy::{self, FREES_REMEMBERED, LOOSE_STEP, RACK_PIECES, RACKED};
-use pool_base::records::{Blank, Owned};
+use pool_base::records::{Cursor, Heap, Ranges, Search, Side, Span, Stock};
 use pool_base::{Address, Range};
+
+/// Each extent is a region. A piece is live or claimed, or is a hole and called *idle*.
+type Pieces = Ranges<(), State>;
 
 /// In bytes.
 #[derive(Clone, Copy, Default)]
@@ -18,10 +20,9 @@ pub struct Contents {
 
 /// Whose blocks a rack has.
 #[derive(Clone, Copy, PartialEq)]
-#[repr(u8)]
 pub enum Role {
     /// The only thread that replaces many. The arena is as quick for it, and packs better.
-    Alone = 0,
+    Alone,
     Contended,
     /// One stream's, whose work may still touch the idle pieces.
     OnStream,
@@ -42,14 +43,9 @@ struct Tally {
     frees: usize,
 }
 
-/// At least one for each piece, so that giving them back cannot fail.
-struct Reserve {
-    spares: [Option<Spares>; RACK_PIECES],
-    count: usize,
-}
-
 pub struct Rack {
     pieces: Pieces,
+    /// Enough for giving every piece back.
     reserve: Reserve,
     tally: Tally,
     /// What the arena knows it by.
@@ -57,28 +53,35 @@ pub struct Rack {
     pub role: Role,
 }
 
-impl Reserve {
-    /// A stream's idle piece becomes pending, and any other a hole.
-    fn give_back(&mut self, piece: Piece, role: Role, arena: &mut Unracking<'_>) {
-        self.count -= 1;
-        let spares = self.spares[self.count].take().expect("each piece has spares");
-        let is_pending = piece.is_idle() && role == Role::OnStream;
-        let state = if is_pending { State::Pending } else { piece.state };
-        arena.give_back(piece.range(), state, spares);
+fn no_pieces() -> Pieces {
+    Pieces::with(Stock::keeping_all())
+}
+
+fn as_found(piece: &Span<(), State>) -> Found {
+    Found { range: piece.range(), state: State::Live, home: Home::Rack }
+}
+
+impl Role {
+    /// What an idle piece is to the arena.
+    fn idle_state(self) -> State {
+        if self == Self::OnStream { State::Pending } else { State::Free }
+    }
+}
+
+impl Tally {
+    /// For idle bytes that have become live, or the other way.
+    #[inline(always)]
+    fn count_live(&mut self, gained: isize) {
+        self.live = self.live.wrapping_add_signed(gained);
+        self.idle = self.idle.wrapping_add_signed(-gained);
+        self.peak_live = self.peak_live.max(self.live);
     }
 }
 
 impl Rack {
-    /// Writes it in place, since it is a quarter of a small stack.
-    pub fn new(room: Blank<Self>, door: Address) -> Owned<Self> {
-        // SAFETY: zeros suit the numbers, flags, states and role, and the rest is written.
-        unsafe {
-            room.write_with(|rack| {
-                rack.write_bytes(0, 1);
-                (0..RACK_PIECES).for_each(|at| (&raw mut (*rack).reserve.spares[at]).write(None));
-                (*rack).door = door;
-            })
-        }
+    pub fn new(door: Address) -> Self {
+        let (pieces, reserve, tally) = (no_pieces(), Reserve::new(), Tally::default());
+        Self { pieces, reserve, tally, door, role: Role::Alone }
     }
 
     pub fn contents(&self) -> Contents {
@@ -89,37 +92,42 @@ impl Rack {
         self.tally.live + self.tally.idle
     }
 
+    pub fn piece_count(&self) -> usize {
+        self.pieces.span_count()
+    }
+
     /// Whether it should give way to other racks.
     pub fn is_slack(&self) -> bool {
         self.tally.idle > policy::SLACK_RACK.max(policy::IDLE_PER_LIVE_IN_RACK * self.tally.live)
     }
 
+    /// Whether it has more than its peak is worth.
+    pub fn has_surplus(&self) -> bool {
+        self.bytes() > self.tally.peak_live + self.allowance()
+    }
+
     /// Whether a few live pieces pin so much that it should start again.
     pub fn is_bloated(&self) -> bool {
-        self.bytes() > policy::MOST_RACKED_PER_PEAK * self.tally.peak_live
+        self.bytes() > self.tally.peak_live + 2 * self.allowance()
     }
 
     /// The live block that starts at `address`.
     pub fn find(&self, address: Address) -> Option<Found> {
-        self.pieces.find(address, State::Live).map(|at| self.found(at))
+        let piece = self.pieces.find(address).filter(|it| it.range().start == address)?;
+        (piece.usage() == Some(State::Live)).then(|| as_found(piece))
     }
 
     /// A block from the shortest idle piece that holds `len` bytes.
     #[inline(always)]
-    pub fn take(&mut self, len: usize, alignment: usize, extents: &Extents) -> Option<Address> {
-        self.cut(self.pieces.best_fit(len, alignment)?, len, extents)
+    pub fn take(&mut self, len: usize, alignment: usize, heap: &Heap) -> Option<Address> {
+        self.cut(len, alignment, heap, |pieces| pieces.best_fit(len, alignment, Search::Quick))
     }
 
-    /// For a block that is likely to go on growing: the start of the longest unused extent.
-    pub fn take_roomy(
-        &mut self,
-        len: usize,
-        alignment: usize,
-        extents: &Extents,
-    ) -> Option<Address> {
-        let will_do = |it: &Range| it.len >= len && it.start.padding_to(alignment) == 0;
-        let unused = self.pieces.unused_extents().filter(|(_, it)| will_do(it));
-        self.cut(unused.max_by_key(|(_, it)| it.len)?.0, len, extents)
+    /// For a block that is likely to go on growing: the start of a long extent that is unused.
+    pub fn take_roomy(&mut self, len: usize, alignment: usize, heap: &Heap) -> Option<Address> {
+        let unused = self.pieces.regions().take_while(|it| it.is_unused()).map(|it| it.range());
+        let longest = unused.take(policy::EXTENTS_TRIED_FOR_ROOM).max_by_key(|it| it.len)?;
+        self.cut(len, alignment, heap, |pieces| pieces.find_mut(longest.start))
     }
 
     /// For a request that goes to the arena.
@@ -128,30 +136,36 @@ impl Rack {
         self.tally.peak_live = self.tally.peak_live.max(self.tally.live + len);
     }
 
-    /// Whether it has more than its peak is worth.
-    pub fn has_surplus(&self) -> bool {
-        self.bytes() > policy::RACKED_PER_PEAK * self.tally.peak_live
-    }
-
-    /// Gives back its shortest unused extent, if it has a surplus.
-    pub fn shed(&mut self, extents: &Extents) -> Option<Range> {
+    /// Gives back its shortest unused extent of `least` bytes or more, if it has a surplus.
+    pub fn shed(&mut self, least: usize, extents: &Extents) -> Option<Range> {
         self.has_surplus().then_some(())?;
-        let (at, extent) = self.pieces.unused_extents().min_by_key(|(_, it)| it.len)?;
-        self.reserve.give_back(self.pieces.remove(at), self.role, &mut extents.unrack());
+        let extent = self.pieces.holes_from(least).find(|it| it.region().is_unused())?.range();
+        self.pieces.find_mut(extent.start)?.remove_region();
+        extents.unrack().give_back(extent, self.role.idle_state(), &mut self.reserve);
         self.tally.idle -= extent.len;
         Some(extent)
     }
 
     /// Frees a block of the rack's, or one that it can take in.
     #[inline(always)]
-    pub fn free(&mut self, address: Address, extents: &Extents) -> Option<()> {
-        let least = if self.role == Role::OnStream { 0 } else { *RACKED.start() };
-        let own = self.pieces.find(address, State::Live);
-        own.or_else(|| self.take_in(address, least, extents)).map(|at| self.free_at(at, extents))
+    pub fn free(&mut self, block: Address, extents: &Extents) -> Option<()> {
+        self.free_own(block, State::Live, extents).or_else(|| {
+            let least = if self.role == Role::OnStream { 1 } else { *RACKED.start() };
+            self.take_in(block, least, extents)?;
+            self.free_own(block, State::Live, extents)
+        })
     }
 
-    pub fn free_claimed(&mut self, block: Address, extents: &Extents) -> Option<()> {
-        self.pieces.find(block, State::Claimed).map(|at| self.free_at(at, extents))
+    /// For a block of the rack's that is in that state.
+    #[inline(always)]
+    pub fn free_own(&mut self, block: Address, state: State, extents: &Extents) -> Option<()> {
+        let mut piece = self.pieces.find_mut(block)?;
+        let Range { start, len } = piece.range();
+        (start == block && piece.usage() == Some(state)).then(|| piece.release())?;
+        self.tally.recent_frees[self.tally.frees % FREES_REMEMBERED] = block;
+        self.tally.frees += 1;
+        self.count_idle(len, extents);
+        Some(())
     }
 
     /// As [`Extents::fit`], for a block of the rack's or a shrinking one that it can take in.
@@ -162,96 +176,103 @@ impl Rack {
         len: usize,
         extents: &Extents,
     ) -> Option<Fit> {
-        let own = self.pieces.find(block, State::Live);
-        let Some(at) =
-            own.or_else(|| self.take_in(block, *RACKED.start().max(&(len + 1)), extents))
-        else {
+        let (heap, least) = (extents.books.heap, (len + 1).max(*RACKED.start()));
+        let Some(found) = self.find(block).or_else(|| self.take_in(block, least, extents)) else {
             self.tally.wanted = self.tally.wanted.max(len);
             return None;
         };
-        let (found, after) = (self.found(at), self.pieces.idle_bytes_after(at));
-        if (size..=len).contains(&found.range.len) {
-            return Some(Fit::Done(found));
+        if len < found.range.len {
+            self.make_room(heap)?;
+            let mut piece = self.pieces.find_mut(block)?;
+            let spares = piece.spares(heap).ok()?;
+            piece.divide(spares, len);
+            piece.release();
+            self.count_idle(found.range.len - len, extents);
+        } else if size > found.range.len {
+            let (mut piece, more) = (self.pieces.find_mut(block)?, len - found.range.len);
+            let after = piece.neighbour(Side::After).filter(|it| it.usage().is_none());
+            if after.is_none_or(|idle| idle.range().len < more) {
+                // The arena has quicker ways to move a very long one.
+                (found.range.len < policy::REMAPPED_FROM)
+                    .then(|| piece.set_usage(State::Claimed))?;
+                return Some(Fit::Claimed(found));
+            }
+            piece.extend(more);
+            self.tally.count_live(more as isize);
         }
-        if len > found.range.len + after {
-            // The arena has quicker ways to move a very long one.
-            (found.range.len < policy::REMAPPED_FROM).then_some(())?;
-            self.pieces[at].state = State::Claimed;
-            return Some(Fit::Claimed(found));
-        }
-        if after == 0 {
-            self.make_room(extents)?;
-        }
-        self.pieces.set_live(at, len);
-        self.count_live(len as isize - found.range.len as isize);
-        self.tell_of_idle(extents);
         Some(Fit::Done(found))
     }
 
-    /// Gives every piece back to the arena. A stream's idle ones are left for [`Rack::pop_pending`].
+    /// Gives every piece back to the arena. A stream's rack waits for [`Rack::drain_pending`].
     pub fn empty(&mut self, extents: &Extents) {
-        let (mut arena, role) = (extents.unrack(), self.role);
-        self.pieces.retain(|piece| {
-            self.reserve.give_back(piece, role, &mut arena);
-            piece.is_idle() && role == Role::OnStream
-        });
+        let mut arena = extents.unrack();
+        for piece in self.pieces.iter_from(Address(0)) {
+            let state = piece.usage().unwrap_or(self.role.idle_state());
+            arena.give_back(piece.range(), state, &mut self.reserve);
+        }
         let Tally { recent_frees, frees, .. } = std::mem::take(&mut self.tally);
         for free in frees.saturating_sub(FREES_REMEMBERED)..frees {
             arena.remember_free(recent_frees[free % FREES_REMEMBERED]);
         }
-    }
-
-    /// For a rack that has been emptied.
-    pub fn pop_pending(&mut self) -> Option<Range> {
-        Some(self.pieces.remove(self.pieces.len().checked_sub(1)?).range())
-    }
-
-    fn found(&self, at: usize) -> Found {
-        Found { range: self.pieces[at].range(), state: State::Live, home: Home::Rack }
-    }
-
-    /// Makes the start of an idle piece a block.
-    #[inline(always)]
-    fn cut(&mut self, at: usize, len: usize, extents: &Extents) -> Option<Address> {
-        let idle = self.pieces[at].range();
-        if idle.len > len {
-            self.make_room(extents)?;
+        drop(arena);
+        self.reserve = Reserve::new();
+        if self.role != Role::OnStream {
+            self.pieces = no_pieces();
         }
-        self.pieces.set_live(at, len);
-        self.count_live(len as isize);
-        Some(idle.start)
     }
 
+    /// Visits the pieces that were idle when it was emptied.
+    pub fn drain_pending(&mut self, visit: impl FnMut(Range)) {
+        let idle = self.pieces.iter_from(Address(0)).filter(|piece| piece.usage().is_none());
+        idle.map(Span::range).for_each(visit);
+        self.pieces = no_pieces();
+    }
+
+    fn allowance(&self) -> usize {
+        self.tally.peak_live.min(policy::MOST_RACK_ALLOWANCE)
+    }
+
+    /// Makes a block of the idle piece that `choose` finds.
     #[inline(always)]
-    fn free_at(&mut self, at: usize, extents: &Extents) {
-        let block = self.pieces[at].range();
-        self.pieces.free(at);
-        let Tally { live, idle, recent_frees, frees, .. } = &mut self.tally;
-        recent_frees[*frees % FREES_REMEMBERED] = block.start;
-        (*frees, *live, *idle) = (*frees + 1, *live - block.len, *idle + block.len);
-        self.tell_of_idle(extents);
+    fn cut(
+        &mut self,
+        len: usize,
+        alignment: usize,
+        heap: &Heap,
+        choose: impl FnOnce(&mut Pieces) -> Option<Cursor<'_, (), State>>,
+    ) -> Option<Address> {
+        let count = self.piece_count();
+        let mut idle = choose(&mut self.pieces)?;
+        let block = idle.range().fit(len, alignment)?;
+        if block == idle.range() {
+            idle.occupy(State::Live);
+        } else {
+            (count < RACK_PIECES).then(|| self.reserve.cover(count + 2, heap))??;
+            let spares = idle.spares(heap).ok()?;
+            idle.carve(spares, block, State::Live);
+        }
+        self.tally.count_live(len as isize);
+        Some(block.start)
     }
 
     /// Makes a live block of the arena's, of at least `least` bytes, a piece.
     #[inline(never)]
-    fn take_in(&mut self, block: Address, least: usize, extents: &Extents) -> Option<usize> {
-        let lengths = least.max(1)..=self.tally.wanted.min(*RACKED.end());
-        (!lengths.is_empty()).then(|| self.make_room(extents))??;
+    fn take_in(&mut self, block: Address, least: usize, extents: &Extents) -> Option<Found> {
+        let (lengths, heap) = (least..=self.tally.wanted.min(*RACKED.end()), extents.books.heap);
+        (!lengths.is_empty()).then(|| self.make_room(heap))??;
+        let room = (heap.reserve().ok()?, self.pieces.spares(heap).ok()?);
         let extent = extents.rack(block, lengths, self.door)?;
-        self.tally.wanted -= extent.len;
-        self.tally.idle += extent.len;
-        self.count_live(extent.len as isize);
-        Some(self.pieces.add(extent))
+        (self.tally.wanted, self.tally.idle) =
+            (self.tally.wanted - extent.len, self.tally.idle + extent.len);
+        self.tally.count_live(extent.len as isize);
+        let mut piece = self.pieces.add_region(room, extent, ());
+        piece.occupy(State::Live);
+        Some(as_found(&piece))
     }
 
-    /// For idle bytes that have become live, or the other way.
-    fn count_live(&mut self, gained: isize) {
-        let Tally { live, peak_live, idle, .. } = &mut self.tally;
-        (*live, *idle) = (live.wrapping_add_signed(gained), idle.wrapping_add_signed(-gained));
-        *peak_live = (*peak_live).max(*live);
-    }
-
-    fn tell_of_idle(&mut self, extents: &Extents) {
+    #[inline(always)]
+    fn count_idle(&mut self, bytes: usize, extents: &Extents) {
+        self.tally.count_live(-(bytes as isize));
         let Tally { idle, told, .. } = &mut self.tally;
         if *idle >= *told + LOOSE_STEP && self.role != Role::OnStream {
             extents.loose.add(*idle - std::mem::replace(told, *idle));
@@ -259,13 +280,8 @@ impl Rack {
     }
 
     /// For one more piece.
-    fn make_room(&mut self, extents: &Extents) -> Option<()> {
-        let Reserve { spares, count } = &mut self.reserve;
-        if *count == self.pieces.len() {
-            let place = spares.get_mut(*count)?;
-            *place = Some(extents.spares().ok()?);
-            *count += 1;
-        }
-        Some(())
+    fn make_room(&mut self, heap: &Heap) -> Option<()> {
+        let count = self.piece_count();
+        (count < RACK_PIECES).then(|| self.reserve.cover(count + 1, heap))?
     }
 }

@@ -5,7 +5,7 @@
 use super::Caches;
 use super::door::Door;
 use super::rack::{Rack, Role};
-use crate::extent::{Extents, Fit, Found, Request};
+use crate::extent::{Extents, Fit, Found, Request, State};
 use crate::policy::{RACKED, REPLACEMENTS_PER_RACK};
 use pool_base::Address;
 use pool_base::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -69,7 +69,10 @@ fn miss(door: &Door, rack: &mut Rack, len: usize, extents: &Extents) {
         return door.shut(rack, extents);
     }
     rack.note_miss(len);
-    while rack.shed(extents).is_some() {}
+    let mut least = 0;
+    while let Some(extent) = rack.shed(least, extents) {
+        least = extent.len;
+    }
     if rack.is_bloated() {
         door.shut(rack, extents);
     }
@@ -85,7 +88,7 @@ impl Caches {
         }
         let door = self.own_door()?;
         door.if_open(|rack| {
-            let block = rack.take(request.len, request.alignment, extents);
+            let block = rack.take(request.len, request.alignment, extents.books.heap);
             block.is_none().then(|| miss(door, rack, request.len, extents));
             block
         })
@@ -101,7 +104,7 @@ impl Caches {
         let door = self.own_door().filter(|_| RACKED.contains(&len))?;
         door.if_open(|rack| {
             (rack.role == Role::Contended).then_some(())?;
-            let block = rack.take_roomy(len, alignment, extents);
+            let block = rack.take_roomy(len, alignment, extents.books.heap);
             block.is_none().then(|| miss(door, rack, len, extents));
             block
         })
@@ -140,7 +143,8 @@ impl Caches {
 
     /// The same for one that it has claimed there. If not, the block is the arena's by now.
     pub fn free_claimed_to_rack(&self, block: Address, extents: &Extents) -> bool {
-        let free = |door: &Door| door.when_settled(|rack| rack.free_claimed(block, extents));
+        let free =
+            |door: &Door| door.when_settled(|rack| rack.free_own(block, State::Claimed, extents));
         let is_freed = self.own_door().and_then(free).is_some();
         if !is_freed {
             self.close_own_rack(extents);

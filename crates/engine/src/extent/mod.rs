@@ -22,12 +22,11 @@ mod transfer;
 mod turn;
 mod usage;
 
-pub use arena::Spares;
 pub use evidence::Fill;
 pub use huge::DenseSearch;
 pub use inspect::Part;
 pub use place::{Miss, Request};
-pub use racked::Unracking;
+pub use racked::Reserve;
 pub use remap::Need;
 pub use resize::Fit;
 pub use thin::Clearing;

@@ -1,12 +1,27 @@
 //! Hands extents to a thread's rack, and takes them back in the pieces that it has cut.
 
-use super::{Extents, Locked, Spares, State, Usage};
-use pool_base::records::HeapFull;
+use super::arena::{Extent, Spares};
+use super::{Extents, Locked, State, Usage};
+use pool_base::records::{Heap, Stock};
 use pool_base::{Address, Range};
 use std::ops::RangeInclusive;
 
 /// The arena, while a rack gives pieces back.
 pub struct Unracking<'a>(Locked<'a>);
+
+/// The bookkeeping that giving pieces back may take.
+pub struct Reserve(Stock<Extent>);
+
+impl Reserve {
+    pub fn new() -> Self {
+        Self(Stock::keeping_all())
+    }
+
+    #[inline(always)]
+    pub fn cover(&mut self, pieces: usize, heap: &Heap) -> Option<()> {
+        self.0.fill_to(2 * pieces, heap).ok()
+    }
+}
 
 impl Extents {
     /// Hands the rack at `door` the untracked, live block that starts at `address`.
@@ -28,11 +43,6 @@ impl Extents {
         })
     }
 
-    /// The bookkeeping that giving back one piece may take.
-    pub fn spares(&self) -> Result<Spares, HeapFull> {
-        self.arena.lock().spares(self.books.heap)
-    }
-
     pub fn unrack(&self) -> Unracking<'_> {
         Unracking(self.arena.lock())
     }
@@ -40,11 +50,14 @@ impl Extents {
 
 impl Unracking<'_> {
     /// For the start of a racked extent. A free piece becomes a hole.
-    pub fn give_back(&mut self, piece: Range, state: State, spares: Spares) {
+    pub fn give_back(&mut self, piece: Range, state: State, reserve: &mut Reserve) {
         let mut extent = self.0.edit(piece.start);
         let block = Usage::block(if state == State::Free { State::Live } else { state });
         match piece.len < extent.range().len {
-            true => extent.divide(spares, piece.len, block),
+            true => {
+                let spares = Spares::from_stock(&mut reserve.0).expect("it covers every piece");
+                extent.divide(spares, piece.len, block);
+            }
             false => extent.set_usage(block),
         }
         if state == State::Free {

@@ -11,18 +11,14 @@ use super::{On, Streams};
 use crate::block::Blocks;
 use crate::cache::{Door, Role};
 use crate::extent::Extents;
-use crate::policy::RACK_PIECES;
 use pool_base::Address;
-use pool_base::records::{Owned, Stock};
+use pool_base::records::Stock;
 use pool_base::sync::Ordering::Relaxed;
 use pool_base::sync::{AtomicBool, AtomicU64};
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_error::Result;
 use pool_provider::{StreamId, Tracking};
 use std::mem::take;
-
-/// An entry for each piece, so that inheriting them cannot fail.
-type Entries = Stock<EntryNode, RACK_PIECES>;
 
 pub struct StreamRack {
     pub door: Door,
@@ -35,8 +31,8 @@ pub struct StreamRack {
 
 #[derive(Default)]
 struct State {
-    /// `None` unless it is bound.
-    entries: Option<Owned<Entries>>,
+    /// While it is bound: an entry for each idle piece, so that inheriting them cannot fail.
+    entries: Option<Stock<EntryNode>>,
     tracking: Tracking,
     /// The newest comes after every idle piece's work.
     fences: Fences,
@@ -63,22 +59,13 @@ impl StreamRack {
         StreamId(self.id.load(Relaxed))
     }
 
-    /// With no lock held: the bookkeeping that binding it takes.
-    pub fn prepare(&self, extents: &Extents) -> Option<Owned<Entries>> {
-        let books = &extents.books;
-        self.door.furnish(books)?;
-        let mut entries = books.reserve().ok()?.write(Entries::new());
-        books.retry(|| Ok(entries.fill(books.heap)?)).ok()?;
-        Some(entries)
-    }
-
     /// Opens it for a stream, if that has a lane and the rack is not in use.
-    pub fn bind(&self, lanes: &mut Lanes, id: StreamId, entries: Owned<Entries>) -> Option<()> {
+    pub fn bind(&self, lanes: &mut Lanes, id: StreamId) -> Option<()> {
         let (lane, mut state) = (lanes.by_id.get_mut(id)?, self.state.lock());
         (state.entries.is_none() && !state.is_recording).then_some(())?;
         self.door.open(|| Some(Role::OnStream))?;
         self.id.store(id.0, Relaxed);
-        (state.entries, state.tracking) = (Some(entries), lane.tracking);
+        (state.entries, state.tracking) = (Some(Stock::keeping_all()), lane.tracking);
         self.is_lane_due.store(lane.has_unfenced(), Relaxed);
         lane.users += 1;
         lanes.crowd.racks += 1;
@@ -89,12 +76,11 @@ impl StreamRack {
     pub fn unbind(&self, lanes: &mut Lanes, extents: &Extents) {
         let (id, mut state) = (self.id(), self.state.lock());
         let Some(mut entries) = state.entries.take() else { return };
-        self.door.close(extents);
         let (epoch, lane) = (lanes.close_epoch(), lanes.lane(id));
         let had_unfenced = lane.has_unfenced();
-        while let Some(block) = self.door.pop_pending() {
+        self.door.drain(extents, |block| {
             lane.push(entries.pop().expect("each piece has one"), Kind::Extent, block, epoch);
-        }
+        });
         // The rack's events may be from before the lane's own frees, so they speak only after the
         // lane's. Failing that, a free that has the stream in hand records another.
         let may_speak = !had_unfenced && lane.recording == 0;
@@ -119,7 +105,11 @@ impl StreamRack {
     ) -> Option<Result<()>> {
         let (extents, mut state) = (&blocks.extents, self.state.lock());
         // A callback's call may come in the middle of another.
-        (!state.is_recording).then(|| self.door.if_open(|rack| rack.free(address, extents)))??;
+        (!state.is_recording).then_some(())?;
+        self.door.if_open(|rack| {
+            state.entries.as_mut()?.fill_to(rack.piece_count() + 1, extents.books.heap).ok()?;
+            rack.free(address, extents)
+        })?;
         let tracking = state.tracking;
         if tracking == Tracking::Nothing {
             return Some(Ok(()));

@@ -68,7 +68,7 @@ impl Streams {
     pub(super) fn take_racked(&self, blocks: &Blocks, len: usize, on: On<'_>) -> Option<Address> {
         let rack = open_for(&blocks.caches, on.id).filter(|_| len <= *RACKED.end())?;
         rack.door.if_open(|it| {
-            let block = it.take(len, 1, &blocks.extents);
+            let block = it.take(len, 1, blocks.extents.books.heap);
             if block.is_none() {
                 it.note_miss(len);
                 rack.is_lane_due.fetch_or(it.has_surplus(), Relaxed);
@@ -103,12 +103,13 @@ impl Streams {
             .iter()
             .filter(|it| is_unused(it))
             .min_by_key(|it| it.door.is_open())?;
-        let (entries, mut lanes) = (rack.prepare(extents)?, self.lanes.lock());
+        rack.door.furnish(&extents.books)?;
+        let mut lanes = self.lanes.lock();
         rack.unbind(&mut lanes, extents);
         // A shortage closes them under this lock, so it is seen here or comes later.
         (!caches.are_racks_barred()).then_some(())?;
         self.has_had_racks.store(true, Relaxed);
-        rack.bind(&mut lanes, id, entries)
+        rack.bind(&mut lanes, id)
     }
 
     /// Has the lanes inherit from this thread's racks that somebody has closed.
@@ -184,10 +185,12 @@ impl Streams {
     fn see_to_lane(&self, blocks: &Blocks, rack: &StreamRack, on: On<'_>) -> Result<()> {
         let (extents, mut lanes) = (&blocks.extents, self.lanes.lock());
         rack.is_lane_due.store(false, Relaxed);
+        let mut least = 0;
         while let Ok(room) = lanes.reserve(extents.books.heap, on.id)
-            && let Some(block) = rack.door.if_open(|it| it.shed(extents))
+            && let Some(block) = rack.door.if_open(|it| it.shed(least, extents))
         {
             lanes.push(room, on.id, Kind::Extent, block);
+            least = block.len;
         }
         if rack.door.if_open(|it| Some(it.is_bloated())) == Some(true) {
             rack.unbind(&mut lanes, extents);

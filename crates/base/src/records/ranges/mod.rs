@@ -119,23 +119,34 @@ pub struct Ranges<R, U: Copy> {
     /// The unused ones come first.
     regions: Chain<Region<R>>,
     stock: Stock<Span<R, U>>,
+    span_count: usize,
 }
 
 // SAFETY: it owns its spans and regions, and nothing else leads to them.
 unsafe impl<R: Send, U: Copy + Send> Send for Ranges<R, U> {}
 
+impl<R, U> Spares<R, U> {
+    pub fn from_stock(stock: &mut Stock<Span<R, U>>) -> Option<Self> {
+        Some(Self([stock.pop()?, stock.pop()?]))
+    }
+}
+
 impl<R, U: Copy> Default for Ranges<R, U> {
     fn default() -> Self {
-        Self {
-            spans: ByAddress::new(),
-            holes: BySize::new(),
-            regions: Chain::new(),
-            stock: Stock::new(),
-        }
+        Self::with(Stock::new())
     }
 }
 
 impl<R, U: Copy> Ranges<R, U> {
+    pub fn with(stock: Stock<Span<R, U>>) -> Self {
+        let (spans, holes, regions) = (ByAddress::new(), BySize::new(), Chain::new());
+        Self { spans, holes, regions, stock, span_count: 0 }
+    }
+
+    pub fn span_count(&self) -> usize {
+        self.span_count
+    }
+
     #[inline(always)]
     pub fn spares(&mut self, heap: &Heap) -> Result<Spares<R, U>, HeapFull> {
         Ok(Spares([self.stock.take(heap)?, self.stock.take(heap)?]))
@@ -250,6 +261,7 @@ impl<R, U: Copy> Ranges<R, U> {
     #[inline(always)]
     fn new_span(&mut self, region: Link<Region<R>>, range: Range) -> Link<Span<R, U>> {
         let room = self.stock.pop().expect("whatever adds spans has restocked for them");
+        self.span_count += 1;
         Link::adopt(room.write(Span {
             range: Cell::new(range),
             by_address: by_address::Links::new(),
@@ -264,6 +276,7 @@ impl<R, U: Copy> Ranges<R, U> {
     #[inline(always)]
     unsafe fn discard(&mut self, span: Link<Span<R, U>>) {
         self.spans.remove(span);
+        self.span_count -= 1;
         // SAFETY: the caller's promise.
         self.stock.put(unsafe { span.into_owned() }.into_parts().1);
     }
