@@ -67,8 +67,8 @@ pub const LONGEST_HOT_RING: usize = 4;
 pub const LARGEST_HOT_CLASS: usize = KIB;
 pub const HOT_PRICE: usize = 44;
 pub const HOT_TINY_CLASS_PRICE: usize = 56;
-/// Any other ring's next blocks are far from the CPU. So it prefetches them, and stays on its last 64
-/// for as few as this. Together that is worth 8% on the traces of Python, gcc and node.
+/// A ring of more slabs is *cold*: it prefetches the blocks that it finds, and stays on its last 64
+/// for as few as this. Together that is worth 6% on the traces of Python, gcc and the web server.
 pub const ENOUGH_TO_STAY: u8 = 12;
 /// Credit and debt are capped at the price of this many sweeps. More would ride out longer runs of
 /// bad luck, and answer a real change later.

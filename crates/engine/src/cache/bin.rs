@@ -250,7 +250,7 @@ impl Bin {
 
     /// Starts a sweep of `slab`, which should find `rate` blocks in 64. The bin must leave the slab
     /// before the slab is dropped.
-    pub(super) fn aim(&self, slab: &Slab, rate: usize, is_hot: bool) {
+    pub(super) fn aim(&self, slab: &Slab, rate: usize, is_cold: bool) {
         self.size.set(slab.class().size());
         self.slab_base.set(slab.start());
         self.slab_states.set(slab.states());
@@ -260,10 +260,10 @@ impl Bin {
         self.always_enough.set(match slab.count() {
             // A change of slab costs more than a sweep for one block.
             ..GROUP => 1,
-            _ if is_hot => u8::MAX,
-            _ => policy::ENOUGH_TO_STAY,
+            _ if is_cold => policy::ENOUGH_TO_STAY,
+            _ => u8::MAX,
         });
-        self.prefetches.set(slab.is_on_host && !is_hot);
+        self.prefetches.set(slab.is_on_host && is_cold);
         self.found_any.set(false);
     }
 

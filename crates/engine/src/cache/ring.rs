@@ -202,7 +202,8 @@ impl Ring {
 
     #[inline(always)]
     fn aim(&self, bin: &Bin, at: At) {
-        let is_hot = self.heat >= policy::HOT && self.len() <= policy::LONGEST_HOT_RING;
+        let is_cold = self.len() > policy::LONGEST_HOT_RING;
+        let is_hot = self.heat >= policy::HOT && !is_cold;
         let rate = match self.slab(at).class().size() {
             _ if self.shelf(Shelf::Active).len() > policy::LONG_RING => policy::LONG_RING_PRICE,
             ..=policy::TINY_CLASS if is_hot => policy::HOT_TINY_CLASS_PRICE,
@@ -210,7 +211,7 @@ impl Ring {
             ..=policy::LARGEST_HOT_CLASS if is_hot => policy::HOT_PRICE,
             _ => policy::SHORT_RING_PRICE,
         };
-        bin.aim(self.slab(at), rate, is_hot);
+        bin.aim(self.slab(at), rate, is_cold);
     }
 
     fn feed_fresh(&mut self, youngest: At, bin: &Bin) {
