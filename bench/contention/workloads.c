@@ -87,6 +87,7 @@ const workload_t WORKLOADS[] = {
     {"large-pair", "one of 1 MiB", replace, 1, MIB, MIB, .allowed = {0, 0}},
     {"large-batch", "8 of 4 MiB, all freed at once", replace_all, 8, 4 * MIB, 4 * MIB,
      .allowed = {0, 0}},
+    {"large-equal", "500 of 512 KiB", replace, 500, 512 * KIB, 512 * KIB, RARELY},
     {"large", "16 of 256 KiB to 32 MiB", replace, 16, 256 * KIB, 32 * MIB, .allowed = {0, 1000}},
     {"large-many", "256 of 260 KiB to 1 MiB", replace, 256, 260 * KIB, MIB, RARELY},
     {"zeros", "calloc, 64 of 8 B to 16 KiB", replace_with_zeros, 64, 8, 16 * KIB, RARELY},

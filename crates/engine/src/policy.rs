@@ -133,8 +133,8 @@ pub const IDLE_PER_LIVE_IN_RACK: usize = 8;
 /// Beyond its peak of live bytes a rack may have as much again, up to this. Past that it gives back
 /// unused extents, and past twice that it closes. With less, it never settles on extents that suit it.
 pub const MOST_RACK_ALLOWANCE: usize = 256 * MIB;
-/// A block that moves to grow gets the longest of this many unused extents, the last to be freed.
-pub const EXTENTS_TRIED_FOR_ROOM: usize = 16;
+/// Of this many unused extents, it gives back the shortest, or has a growing block move to the longest.
+pub const UNUSED_EXTENTS_TRIED: usize = 16;
 /// A thread has racks for this many streams. Each call looks through them.
 pub const STREAM_RACKS: usize = 4;
 /// Streams get racks for this many frees after two threads have used different ones. On one stream,

@@ -73,6 +73,12 @@ impl Books {
         self.retry(|| Ok(self.heap.reserve()?))
     }
 
+    /// Grows the heap unless it has an empty page. With no lock held.
+    #[cold]
+    pub fn make_room(&self) -> Result<()> {
+        self.reserve::<[u8; Heap::MAX_ALLOCATION]>().map(drop)
+    }
+
     /// Makes an attempt, again with a larger heap whenever it finds the heap full. The attempt takes
     /// its own locks, so none is held while the metadata provider is called.
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T, Setback>) -> Result<T> {

@@ -8,6 +8,7 @@ use pool_base::sync::AtomicBool;
 use pool_base::sync::Ordering::Relaxed;
 use pool_base::sys::lock::{Lock, Rank, RawLock};
 use pool_base::{Address, Range};
+use std::mem::take;
 
 /// It stays where it is for as long as its pool, since the arena knows a rack by it.
 pub struct Door {
@@ -46,6 +47,21 @@ impl Door {
     #[inline(always)]
     pub fn when_settled<T>(&self, work: impl FnOnce(&mut Rack) -> Option<T>) -> Option<T> {
         work(self.rack.lock().as_mut().filter(|_| self.is_open())?)
+    }
+
+    /// For a request, with no lock held. If the rack needs a larger heap, it gets one or closes.
+    #[inline(always)]
+    pub fn serve<T>(
+        &self,
+        extents: &Extents,
+        work: impl FnOnce(&mut Rack) -> Option<T>,
+    ) -> Option<T> {
+        let (served, is_cramped) =
+            self.if_open(|rack| Some((work(rack), take(&mut rack.is_cramped))))?;
+        if is_cramped && extents.books.make_room().is_err() {
+            self.close(extents);
+        }
+        served
     }
 
     pub fn has_rack(&self) -> bool {

@@ -5,7 +5,7 @@
 
 use crate::extent::{Extents, Fit, Found, Home, Reserve, State};
 use crate::policy::{self, FREES_REMEMBERED, LOOSE_STEP, RACK_PIECES, RACKED};
-use pool_base::records::{Cursor, Heap, Ranges, Search, Side, Span, Stock};
+use pool_base::records::{Cursor, Heap, HeapFull, Ranges, Search, Side, Span, Stock};
 use pool_base::{Address, Range};
 
 /// Each extent is a region. A piece is live or claimed, or is a hole and called *idle*.
@@ -51,6 +51,8 @@ pub struct Rack {
     /// What the arena knows it by.
     door: Address,
     pub role: Role,
+    /// Whether it has found the heap full, which only a caller with no lock can mend.
+    pub is_cramped: bool,
 }
 
 fn no_pieces() -> Pieces {
@@ -59,6 +61,11 @@ fn no_pieces() -> Pieces {
 
 fn as_found(piece: &Span<(), State>) -> Found {
     Found { range: piece.range(), state: State::Live, home: Home::Rack }
+}
+
+#[inline(always)]
+fn unless_full<T>(reserved: Result<T, HeapFull>, is_cramped: &mut bool) -> Option<T> {
+    reserved.inspect_err(|_| *is_cramped = true).ok()
 }
 
 impl Role {
@@ -81,7 +88,7 @@ impl Tally {
 impl Rack {
     pub fn new(door: Address) -> Self {
         let (pieces, reserve, tally) = (no_pieces(), Reserve::new(), Tally::default());
-        Self { pieces, reserve, tally, door, role: Role::Alone }
+        Self { pieces, reserve, tally, door, role: Role::Alone, is_cramped: false }
     }
 
     pub fn contents(&self) -> Contents {
@@ -125,8 +132,7 @@ impl Rack {
 
     /// For a block that is likely to go on growing: the start of a long extent that is unused.
     pub fn take_roomy(&mut self, len: usize, alignment: usize, heap: &Heap) -> Option<Address> {
-        let unused = self.pieces.regions().take_while(|it| it.is_unused()).map(|it| it.range());
-        let longest = unused.take(policy::EXTENTS_TRIED_FOR_ROOM).max_by_key(|it| it.len)?;
+        let longest = self.unused_extents().max_by_key(|it| it.len)?;
         self.cut(len, alignment, heap, |pieces| pieces.find_mut(longest.start))
     }
 
@@ -136,10 +142,10 @@ impl Rack {
         self.tally.peak_live = self.tally.peak_live.max(self.tally.live + len);
     }
 
-    /// Gives back its shortest unused extent of `least` bytes or more, if it has a surplus.
-    pub fn shed(&mut self, least: usize, extents: &Extents) -> Option<Range> {
+    /// Gives back a short extent that is unused, if it has a surplus.
+    pub fn shed(&mut self, extents: &Extents) -> Option<Range> {
         self.has_surplus().then_some(())?;
-        let extent = self.pieces.holes_from(least).find(|it| it.region().is_unused())?.range();
+        let extent = self.unused_extents().min_by_key(|it| it.len)?;
         self.pieces.find_mut(extent.start)?.remove_region();
         extents.unrack().give_back(extent, self.role.idle_state(), &mut self.reserve);
         self.tally.idle -= extent.len;
@@ -184,7 +190,7 @@ impl Rack {
         if len < found.range.len {
             self.make_room(heap)?;
             let mut piece = self.pieces.find_mut(block)?;
-            let spares = piece.spares(heap).ok()?;
+            let spares = unless_full(piece.spares(heap), &mut self.is_cramped)?;
             piece.divide(spares, len);
             piece.release();
             self.count_idle(found.range.len - len, extents);
@@ -228,6 +234,12 @@ impl Rack {
         self.pieces = no_pieces();
     }
 
+    /// The last few to be freed.
+    fn unused_extents(&self) -> impl Iterator<Item = Range> {
+        let unused = self.pieces.regions().take_while(|it| it.is_unused());
+        unused.take(policy::UNUSED_EXTENTS_TRIED).map(|it| it.range())
+    }
+
     fn allowance(&self) -> usize {
         self.tally.peak_live.min(policy::MOST_RACK_ALLOWANCE)
     }
@@ -247,9 +259,9 @@ impl Rack {
         if block == idle.range() {
             idle.occupy(State::Live);
         } else {
-            (count < RACK_PIECES).then(|| self.reserve.cover(count + 2, heap))??;
-            let spares = idle.spares(heap).ok()?;
-            idle.carve(spares, block, State::Live);
+            (count < RACK_PIECES).then_some(())?;
+            let spares = self.reserve.cover(count + 2, heap).and_then(|()| idle.spares(heap));
+            idle.carve(unless_full(spares, &mut self.is_cramped)?, block, State::Live);
         }
         self.tally.count_live(len as isize);
         Some(block.start)
@@ -260,8 +272,12 @@ impl Rack {
     fn take_in(&mut self, block: Address, least: usize, extents: &Extents) -> Option<Found> {
         let (lengths, heap) = (least..=self.tally.wanted.min(*RACKED.end()), extents.books.heap);
         (!lengths.is_empty()).then(|| self.make_room(heap))??;
-        let room = (heap.reserve().ok()?, self.pieces.spares(heap).ok()?);
-        let extent = extents.rack(block, lengths, self.door)?;
+        let room = heap.reserve().and_then(|region| Ok((region, self.pieces.spares(heap)?)));
+        let room = unless_full(room, &mut self.is_cramped)?;
+        let Some(extent) = extents.rack(block, lengths, self.door) else {
+            self.pieces.restock(room.1);
+            return None;
+        };
         (self.tally.wanted, self.tally.idle) =
             (self.tally.wanted - extent.len, self.tally.idle + extent.len);
         self.tally.count_live(extent.len as isize);
@@ -282,6 +298,7 @@ impl Rack {
     /// For one more piece.
     fn make_room(&mut self, heap: &Heap) -> Option<()> {
         let count = self.piece_count();
-        (count < RACK_PIECES).then(|| self.reserve.cover(count + 1, heap))?
+        (count < RACK_PIECES).then_some(())?;
+        unless_full(self.reserve.cover(count + 1, heap), &mut self.is_cramped)
     }
 }

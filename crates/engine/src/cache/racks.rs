@@ -69,10 +69,7 @@ fn miss(door: &Door, rack: &mut Rack, len: usize, extents: &Extents) {
         return door.shut(rack, extents);
     }
     rack.note_miss(len);
-    let mut least = 0;
-    while let Some(extent) = rack.shed(least, extents) {
-        least = extent.len;
-    }
+    while rack.shed(extents).is_some() {}
     if rack.is_bloated() {
         door.shut(rack, extents);
     }
@@ -87,7 +84,7 @@ impl Caches {
             count_request().then(|| self.open_rack(true, extents))??;
         }
         let door = self.own_door()?;
-        door.if_open(|rack| {
+        door.serve(extents, |rack| {
             let block = rack.take(request.len, request.alignment, extents.books.heap);
             block.is_none().then(|| miss(door, rack, request.len, extents));
             block
@@ -102,7 +99,7 @@ impl Caches {
         extents: &Extents,
     ) -> Option<Address> {
         let door = self.own_door().filter(|_| RACKED.contains(&len))?;
-        door.if_open(|rack| {
+        door.serve(extents, |rack| {
             (rack.role == Role::Contended).then_some(())?;
             let block = rack.take_roomy(len, alignment, extents.books.heap);
             block.is_none().then(|| miss(door, rack, len, extents));
@@ -125,7 +122,7 @@ impl Caches {
             count_request().then(|| self.open_rack(false, extents))??;
         }
         let door = self.own_door()?;
-        door.if_open(|rack| {
+        door.serve(extents, |rack| {
             let before = (rack.role == Role::Contended).then(|| rack.bytes())?;
             let fit = rack.fit(block, size, len, extents);
             if rack.bytes() > before {

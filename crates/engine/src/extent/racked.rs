@@ -2,7 +2,7 @@
 
 use super::arena::{Extent, Spares};
 use super::{Extents, Locked, State, Usage};
-use pool_base::records::{Heap, Stock};
+use pool_base::records::{Heap, HeapFull, Stock};
 use pool_base::{Address, Range};
 use std::ops::RangeInclusive;
 
@@ -18,8 +18,8 @@ impl Reserve {
     }
 
     #[inline(always)]
-    pub fn cover(&mut self, pieces: usize, heap: &Heap) -> Option<()> {
-        self.0.fill_to(2 * pieces, heap).ok()
+    pub fn cover(&mut self, pieces: usize, heap: &Heap) -> Result<(), HeapFull> {
+        self.0.fill_to(2 * pieces, heap)
     }
 }
 

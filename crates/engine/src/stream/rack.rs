@@ -107,8 +107,10 @@ impl StreamRack {
         // A callback's call may come in the middle of another.
         (!state.is_recording).then_some(())?;
         self.door.if_open(|rack| {
-            state.entries.as_mut()?.fill_to(rack.piece_count() + 1, extents.books.heap).ok()?;
-            rack.free(address, extents)
+            let filled =
+                state.entries.as_mut()?.fill_to(rack.piece_count() + 1, extents.books.heap);
+            rack.is_cramped |= filled.is_err();
+            filled.ok().and_then(|()| rack.free(address, extents))
         })?;
         let tracking = state.tracking;
         if tracking == Tracking::Nothing {

@@ -67,7 +67,7 @@ impl Streams {
     #[inline(always)]
     pub(super) fn take_racked(&self, blocks: &Blocks, len: usize, on: On<'_>) -> Option<Address> {
         let rack = open_for(&blocks.caches, on.id).filter(|_| len <= *RACKED.end())?;
-        rack.door.if_open(|it| {
+        rack.door.serve(&blocks.extents, |it| {
             let block = it.take(len, 1, blocks.extents.books.heap);
             if block.is_none() {
                 it.note_miss(len);
@@ -97,8 +97,10 @@ impl Streams {
     #[cold]
     pub(super) fn open_rack(&self, blocks: &Blocks, id: StreamId) -> Option<()> {
         let Blocks { caches, extents } = blocks;
-        (!extents.provider.traits.chunk_per_block && open_for(caches, id).is_none())
-            .then_some(())?;
+        // Bookkeeping that can run out must be left for the frees that need it.
+        let may_have =
+            extents.books.provider.traits.anonymous && !extents.provider.traits.chunk_per_block;
+        (may_have && open_for(caches, id).is_none()).then_some(())?;
         let rack = make_own(blocks)?
             .iter()
             .filter(|it| is_unused(it))
@@ -185,12 +187,10 @@ impl Streams {
     fn see_to_lane(&self, blocks: &Blocks, rack: &StreamRack, on: On<'_>) -> Result<()> {
         let (extents, mut lanes) = (&blocks.extents, self.lanes.lock());
         rack.is_lane_due.store(false, Relaxed);
-        let mut least = 0;
         while let Ok(room) = lanes.reserve(extents.books.heap, on.id)
-            && let Some(block) = rack.door.if_open(|it| it.shed(least, extents))
+            && let Some(block) = rack.door.if_open(|it| it.shed(extents))
         {
             lanes.push(room, on.id, Kind::Extent, block);
-            least = block.len;
         }
         if rack.door.if_open(|it| Some(it.is_bloated())) == Some(true) {
             rack.unbind(&mut lanes, extents);

@@ -29,19 +29,19 @@ fn a_record_that_is_taken_apart_leaves_its_room_for_another() {
 
 #[test]
 fn a_stock_serves_when_the_heap_is_full() {
-    let (heap, mut stock) = (TestHeap::of(Heap::MIN_SEGMENT), Stock::<u8>::new());
+    let (heap, mut stock) = (TestHeap::of(Heap::MIN_SEGMENT), Stock::<u64>::new());
     let mut all: Vec<_> = std::iter::from_fn(|| stock.take(&heap).ok()).collect();
     let kept = all.pop().unwrap();
     let place = kept.address();
     stock.put(kept);
-    assert!(heap.reserve::<u8>().is_err());
+    assert!(heap.reserve::<u64>().is_err());
     assert_eq!(stock.take(&heap).unwrap().address(), place);
 }
 
 #[test]
 fn a_stock_gives_back_what_it_cannot_keep_and_then_the_rest() {
     assert_gives_all_back(|heap| {
-        let mut stock = Stock::<u8>::new();
+        let mut stock = Stock::<u64>::new();
         (0..20).for_each(|_| stock.put(heap.reserve().unwrap()));
     });
 }
