@@ -101,7 +101,7 @@ const workload_t WORKLOADS[] = {
     {"stream-pair", "one of 256 B, on a stream each", replace_on_stream, 1, 256, 256,
      .streams = ONE_EACH, .allowed = {0, 0}},
     {"stream-many", "512 of 256 B to 256 KiB, on a stream each", replace_on_stream, 512, 256,
-     256 * KIB, .streams = ONE_EACH, RARELY},
+     256 * KIB, .streams = ONE_EACH, .allowed = {0, 1000}},
     {"streams", "16 of 4 KiB to 1 MiB, over two streams each", replace_on_stream, 16, 4 * KIB, MIB,
      .streams = TWO_EACH, RARELY},
     {"one-stream", "the same, all on one stream", replace_on_stream, 16, 4 * KIB, MIB,

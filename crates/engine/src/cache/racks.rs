@@ -41,7 +41,9 @@ pub struct Shortage<'a>(&'a AtomicU32);
 impl Drop for Shortage<'_> {
     fn drop(&mut self) {
         // A fork in a callback has forgotten this one already.
-        _ = self.0.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+        if self.0.load(Relaxed) > 0 {
+            self.0.fetch_sub(1, Relaxed);
+        }
     }
 }
 
