@@ -135,7 +135,7 @@ impl Lanes {
         self.crowd.count_free(thread, id);
         self.crowd.wants_racks() && {
             let frees = &mut self.lane(id).frees_without_rack;
-            *frees = (*frees + 1) % policy::REPLACEMENTS_PER_RACK;
+            *frees = if *frees + 1 == policy::REPLACEMENTS_PER_RACK { 0 } else { *frees + 1 };
             *frees == 0
         }
     }
