@@ -12,7 +12,7 @@ AARCH64_RUNS := test-aarch64-4096 test-aarch64-65536
 test-aarch64: $(AARCH64_RUNS)
 
 # The default CPU is slower to emulate, and its vector loads fault wrongly with large pages.
-$(AARCH64_RUNS): test-aarch64-%: $(AARCH64)/c_tests
+$(AARCH64_RUNS): test-aarch64-%: $(AARCH64)/c_tests-%
 	env -u POOL_PRINT_ERRORS -u POOL_BACKTRACE POOL_TEST_EMULATED=1 \
 		qemu-aarch64 -cpu neoverse-n1 -L $(AARCH64_SYSROOT) -p $* $< $(C_TESTS)
 
@@ -32,5 +32,8 @@ $(AARCH64)/objects/%.o: %.c $(wildcard c_tests/support/*.h) include/pool.h
 	@mkdir -p $(@D)
 	$(AARCH64_CC) -std=gnu11 -D_GNU_SOURCE -g $(AARCH64_CFLAGS) -pthread $(POOL_CFLAGS) -c $< -o $@
 
-$(AARCH64)/c_tests: $(AARCH64_LIBRARY) $(AARCH64_OBJECTS)
-	$(AARCH64_CC) -pthread $(AARCH64_OBJECTS) -L$(<D) -lpool -ldl -Wl,-rpath,'$$ORIGIN/lib' -o $@
+$(AARCH64)/c_tests-4096: $(AARCH64_OBJECTS)
+# The suites that ask nothing of a kernel do not depend on its page size either.
+$(AARCH64)/c_tests-65536: $(filter-out $(HOST_ONLY_SUITES:%=$(AARCH64)/objects/c_tests/%.o),$(AARCH64_OBJECTS))
+$(AARCH64)/c_tests-4096 $(AARCH64)/c_tests-65536: $(AARCH64_LIBRARY)
+	$(AARCH64_CC) -pthread $(filter %.o,$^) -L$(dir $(AARCH64_LIBRARY)) -lpool -ldl -Wl,-rpath,'$$ORIGIN/lib' -o $@
