@@ -1,31 +1,9 @@
 // Blocks in the order of streams, on every kind that has them. A call that waited for a stalled
 // stream would never return.
-#include "support/streams.h"
+#include "support/two_streams.h"
 
 // More than a stream that has been left alone records events for.
 enum { MANY_FREES = 100 };
-
-static provider_t *provider;
-static pool_t *pool;
-static stream_t *first, *second;
-
-static void start(size_t limit) {
-  pool = new_pool(provider = kind_provider(), .limit = limit);
-  first = new_stream();
-  second = new_stream();
-}
-
-static void end(void) {
-  drain(first);
-  drain(second);
-  CHECK_OK(pool_destroy(pool));
-  CHECK_OK(kind_destroy(provider));
-  CHECK_OK(kind_clean_up());
-}
-
-static char *allocate_on(stream_t *stream, size_t size) {
-  return BLOCK(pool_malloc_async(pool, size, stream->handle));
-}
 
 static void free_on(stream_t *stream, void *block) {
   CHECK_OK(pool_free_async(pool, block, stream->handle));

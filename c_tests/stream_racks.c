@@ -1,33 +1,18 @@
 // Threads that crowd a pool's streams, and so keep blocks to themselves. Nothing may show it.
 #include <stdatomic.h>
 
-#include "support/streams.h"
+#include "support/two_streams.h"
 
 enum { SIZE = 256 << 10, LIVE = 4 };
 
-static provider_t *provider;
-static pool_t *pool;
-static stream_t *first, *second;
 static char *blocks[LIVE];
 
-static void start(size_t limit) {
-  pool = new_pool(provider = kind_provider(), .limit = limit);
-  first = new_stream();
-  second = new_stream();
-}
-
-static void end(void) {
+static void end_with_nothing_pending(void) {
   drain(first);
   drain(second);
   CHECK_OK(pool_synchronize(pool));
   CHECK_EQ(stats_of(pool).pending_bytes, 0);
-  CHECK_OK(pool_destroy(pool));
-  CHECK_OK(kind_destroy(provider));
-  CHECK_OK(kind_clean_up());
-}
-
-static char *allocate_on(stream_t *stream, size_t size) {
-  return BLOCK(pool_malloc_async(pool, size, stream->handle));
+  end();
 }
 
 static void free_on_first(void *block) { CHECK_OK(pool_free_async(pool, block, first->handle)); }
@@ -72,7 +57,7 @@ TEST_ON(STREAM_KINDS, a_kept_block_stays_its_streams_whatever_is_asked_about_its
     CHECK_EQ(allocate_on(first, SIZE), blocks[1]);
     free_on_first(blocks[1]);
     check_withheld(blocks[1], SIZE);
-    end();
+    end_with_nothing_pending();
   }
 }
 
@@ -91,7 +76,7 @@ TEST_ON(STREAM_KINDS, whoever_needs_what_a_sleeping_thread_keeps_waits_for_its_l
     CHECK_EQ(pthread_join(releaser, NULL), 0);
     finish(owner);
     if (call == 3) pool = new_pool(provider);
-    end();
+    end_with_nothing_pending();
   }
 }
 
@@ -101,7 +86,7 @@ TEST_ON(STREAM_KINDS, the_same_stream_has_that_at_once_on_any_thread) {
   sleeper_t *owner = run_then_sleep(free_blocks_behind_work, &work);
   for (int i = 0; i < 6; i++) allocate_on(first, SIZE);
   finish(owner);
-  end();
+  end_with_nothing_pending();
 }
 
 TEST_ON(STREAM_KINDS, what_a_thread_keeps_merges_with_what_others_free_on_its_stream) {
@@ -112,7 +97,7 @@ TEST_ON(STREAM_KINDS, what_a_thread_keeps_merges_with_what_others_free_on_its_st
   free_on_first(allocate_on(first, MIB));
   on_new_thread(free_on_first, other);
   allocate_on(first, 2 * MIB);
-  end();
+  end_with_nothing_pending();
 }
 
 TEST_ON(STREAM_KINDS, frees_by_two_threads_on_one_stream_each_wait_for_their_own_work) {
@@ -127,7 +112,7 @@ TEST_ON(STREAM_KINDS, frees_by_two_threads_on_one_stream_each_wait_for_their_own
     }
     release_stalls(first, 1);
     check_withheld(kept_comes_last ? blocks[0] : other, SIZE);
-    end();
+    end_with_nothing_pending();
   }
 }
 
@@ -161,6 +146,6 @@ TEST_ON(STREAM_KINDS, synchronizing_in_the_middle_of_frees_loses_no_block) {
       CHECK_EQ(pthread_create(&threads[i], NULL, churn_or_disturb, (void *)is_one_stream), 0);
     for (int i = 0; i < 3; i++) CHECK_EQ(pthread_join(threads[i], NULL), 0);
     CHECK_EQ(counters_of(pool).live_bytes, 0);
-    end();
+    end_with_nothing_pending();
   }
 }
